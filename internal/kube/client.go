@@ -1,0 +1,109 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+)
+
+// Resource names a collection in the API. The core group is "".
+type Resource struct {
+	Group, Version, Plural string
+}
+
+func (r Resource) String() string {
+	return schema.GroupResource{Group: r.Group, Resource: r.Plural}.String()
+}
+
+// Key names one object. Namespace is empty for a cluster-scoped one.
+type Key struct {
+	Namespace, Name string
+}
+
+func (k Key) String() string { return path.Join(k.Namespace, k.Name) }
+
+// Meta is the metadata that every narrow struct must decode. Embed it in the
+// struct's metadata field.
+type Meta struct {
+	Name            string `json:"name,omitempty"`
+	Namespace       string `json:"namespace,omitempty"`
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+}
+
+// Key returns the object's key.
+func (m Meta) Key() Key { return Key{Namespace: m.Namespace, Name: m.Name} }
+
+// Object is a narrow struct that API objects decode into. Identity has a value receiver.
+type Object interface {
+	Identity() Meta
+}
+
+// Client is a JSON client for the API server. Its errors work with apimachinery's
+// errors.IsNotFound and the like.
+type Client struct {
+	rest *rest.RESTClient
+}
+
+// NewClient connects to nothing yet.
+func NewClient(config *rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config = rest.CopyConfig(config)
+	config.ContentConfig = rest.ContentConfig{NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion()}
+	client, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)
+	}
+	return &Client{rest: client}, nil
+}
+
+func (c *Client) request(verb string, resource Resource, namespace string) *rest.Request {
+	prefix := path.Join("/apis", resource.Group, resource.Version)
+	if resource.Group == "" {
+		prefix = path.Join("/api", resource.Version)
+	}
+	return c.rest.Verb(verb).AbsPath(prefix).NamespaceIfScoped(namespace, namespace != "").Resource(resource.Plural)
+}
+
+// Read returns the body at a path that is not a resource, such as /openid/v1/jwks.
+func (c *Client) Read(ctx context.Context, absPath string) ([]byte, error) {
+	return body(c.rest.Get().AbsPath(absPath).Do(ctx))
+}
+
+// Get reads one object from storage, past any cache.
+func Get[T Object](ctx context.Context, c *Client, resource Resource, key Key) (*T, error) {
+	data, err := body(c.request("GET", resource, key.Namespace).Name(key.Name).Do(ctx))
+	if err != nil {
+		return nil, err
+	}
+	object := new(T)
+	if err := json.Unmarshal(data, object); err != nil {
+		return nil, fmt.Errorf("decode %s %s: %w", resource, key, err)
+	}
+	return object, nil
+}
+
+// Create writes a new object.
+func Create[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
+	data, err := json.Marshal(object)
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", resource, err)
+	}
+	return c.request("POST", resource, object.Identity().Namespace).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data).Do(ctx).Error()
+}
+
+// body prefers Error to the error of Raw, which lacks the server's message.
+func body(result rest.Result) ([]byte, error) {
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	return result.Raw()
+}
