@@ -1,0 +1,91 @@
+package wiring
+
+// Rule names the reason for a decision. The names appear in [WiredAnnotation]
+// and in metrics.
+type Rule string
+
+// The rules, in the order in which they are tried.
+const (
+	RuleSkipped     Rule = "skipped"
+	RuleEKS         Rule = "eks"
+	RuleIRSA        Rule = "irsa"
+	RuleDeclared    Rule = "declared"
+	RuleExpected    Rule = "expected"
+	RuleLateBinding Rule = "late-binding"
+	RuleNone        Rule = "none"
+)
+
+// Rules lists every rule, in order.
+func Rules() []Rule {
+	return []Rule{RuleSkipped, RuleEKS, RuleIRSA, RuleDeclared, RuleExpected, RuleLateBinding, RuleNone}
+}
+
+// Wires reports whether the rule sends a pod to the agent.
+func (r Rule) Wires() bool {
+	return r == RuleEKS || r == RuleDeclared || r == RuleExpected || r == RuleLateBinding
+}
+
+// Facts is what the cluster and EKS say about a pod's account.
+type Facts struct {
+	Account Account
+	// Mapped is the account's entry in the AWS webhook's ConfigMap.
+	Mapped MappedRole
+	// Namespace is the namespace's late-binding label.
+	Namespace Toggle
+
+	// EKS, Declared and Expected say which associations the account has.
+	EKS      bool
+	Declared bool
+	Expected bool
+	// EKSUnknown means that EKS could not be asked.
+	EKSUnknown bool
+}
+
+// Decision is the outcome of the rules for one pod.
+type Decision struct {
+	Rule Rule
+	// LateBound says that late binding covers the pod, whichever rule matched.
+	LateBound bool
+}
+
+// Decide applies the rules. The first that matches wins.
+func (s *Settings) Decide(p *Pod, f Facts) Decision {
+	if p.Skipped() {
+		return Decision{Rule: RuleSkipped}
+	}
+	byDefault := s.LateBinding == All && p.Namespace != "kube-system" && !p.HostNetwork && !p.Windows
+	d := Decision{LateBound: nearest(byDefault, p.LateBinding(), f.Account.LateBinding, f.Namespace)}
+	switch {
+	case f.EKS, f.EKSUnknown && p.wiredForEKS():
+		d.Rule = RuleEKS
+	case f.Account.withRole(f.Mapped).Role != "":
+		d.Rule = RuleIRSA
+	case f.Declared:
+		d.Rule = RuleDeclared
+	case f.Expected:
+		d.Rule = RuleExpected
+	case d.LateBound:
+		d.Rule = RuleLateBinding
+	default:
+		d.Rule = RuleNone
+	}
+	return d
+}
+
+// wiredForEKS reports whether an earlier pass, ours or the managed webhook's,
+// found an EKS association. When EKS cannot be asked that is the best evidence,
+// and adding IRSA variables to such a pod would change its role.
+func (p *Pod) wiredForEKS() bool {
+	if p.Labels[PodIdentityLabel] != "enabled" {
+		return false
+	}
+	if rule := p.Stamp().Rule; rule.Wires() && rule != RuleEKS {
+		return false
+	}
+	for i := range p.Containers {
+		if c := &p.Containers[i]; c.sets(EnvFullURI) && c.sets(EnvTokenFile) {
+			return true
+		}
+	}
+	return false
+}

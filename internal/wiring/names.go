@@ -1,0 +1,67 @@
+// Package wiring holds the rules for giving a pod AWS credentials: whether it
+// should be wired and why ([Settings.Decide]), the patch that does it
+// ([Settings.Patch]), and whether it is ([Settings.Inspect]).
+//
+// Everything here is a pure function of a narrow view of the pod. Admission,
+// repair and the CLI share it, so clients, caches and AWS SDKs stay out.
+package wiring
+
+// Labels, annotations and other names that users and other programs rely on.
+const (
+	// SkipLabel exempts a pod whatever its value, as on EKS.
+	SkipLabel = "eks.amazonaws.com/skip-pod-identity-webhook"
+	// PodIdentityLabel marks a pod that is wired to an agent, by us or by EKS.
+	PodIdentityLabel = "eks.amazonaws.com/pod-identity"
+	// LateBindingLabel is read from the pod, its account and its namespace.
+	LateBindingLabel = "podcreds.io/late-binding"
+	// WiredAnnotation holds a [Stamp] on every pod that the webhook changed.
+	WiredAnnotation = "podcreds.io/wired"
+	// WaitAnnotation asks for the start gate, on the pod or its account.
+	WaitAnnotation = "podcreds.io/wait"
+	// RegionAnnotation set to "false", on the pod or its account, keeps the
+	// region variables out, for pods that take theirs from envFrom.
+	RegionAnnotation = "podcreds.io/inject-region"
+	// GateContainer is the start gate's init container.
+	GateContainer = "podcreds-wait"
+	// AgentNotReadyTaint is removed from a node once its agent is Ready.
+	AgentNotReadyTaint = "podcreds.io/agent-not-ready"
+
+	mirrorAnnotation = "kubernetes.io/config.mirror"
+	fargateLabel     = "eks.amazonaws.com/fargate-profile"
+)
+
+// The AWS webhook's annotations, which follow [Settings.AnnotationPrefix].
+const (
+	roleSuffix        = "/role-arn"
+	audienceSuffix    = "/audience"
+	regionalSTSSuffix = "/sts-regional-endpoints"
+	expirationSuffix  = "/token-expiration"
+	skipSuffix        = "/skip-containers"
+)
+
+// The environment variables that wiring sets or must respect.
+const (
+	EnvFullURI          = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
+	EnvTokenFile        = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" //nolint:gosec // A variable's name.
+	EnvRoleARN          = "AWS_ROLE_ARN"
+	EnvWebIdentityFile  = "AWS_WEB_IDENTITY_TOKEN_FILE"
+	EnvRegion           = "AWS_REGION"
+	EnvDefaultRegion    = "AWS_DEFAULT_REGION"
+	EnvRegionalSTS      = "AWS_STS_REGIONAL_ENDPOINTS"
+	EnvMetadataDisabled = "AWS_EC2_METADATA_DISABLED"
+	EnvMetadataMode     = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"
+
+	envRelativeURI = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"
+	envAuthValue   = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
+	envAccessKeyID = "AWS_ACCESS_KEY_ID"
+	envProfile     = "AWS_PROFILE"
+)
+
+// Where EKS expects the agent.
+const (
+	agentIPv4 = "169.254.170.23"
+	agentIPv6 = "fd00:ec2::23"
+
+	DefaultURI     = "http://" + agentIPv4 + "/v1/credentials"
+	DefaultURIIPv6 = "http://[" + agentIPv6 + "]/v1/credentials"
+)
