@@ -1,0 +1,104 @@
+#!/usr/bin/env bash
+# Installs pinned sets of tools into .tools/<set>/bin. A set that is already
+# installed at its pinned versions costs nothing, so callers run this freely.
+set -euo pipefail
+
+kubernetes=1.34.3
+etcd=v3.7.4
+golangci_lint=2.12.2
+setup_envtest=v0.25.3
+awscli=2.36.47
+boto3=1.43.107
+helm=4.2.0
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+mkdir -p "$root/.tools"
+tools=$(cd "$root/.tools" && pwd -P)
+
+die() {
+	echo "tools.sh: $*" >&2
+	exit 1
+}
+
+# pins prints what a set holds. A change of this text reinstalls the set.
+pins() {
+	case $1 in
+	kube) echo "kubernetes-server=$kubernetes kubernetes-client=$kubernetes kubernetes-helm=$helm" ;;
+	etcd) echo "go.etcd.io/etcd/server/v3@$etcd" ;;
+	node) echo "kubernetes-node=$kubernetes" ;;
+	clients) echo "awscli=$awscli boto3=$boto3" ;;
+	js) cksum <"$root/test/clients/js/package-lock.json" ;;
+	lint) echo "golangci-lint=$golangci_lint" ;;
+	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
+	prometheus) echo "prometheus=2.34.0" ;;
+	*) die "no set is named '$1'; choose from kube etcd node clients js lint terraform prometheus" ;;
+	esac
+}
+
+# Packaged etcd 3.4 cannot stream lists, which client-go does in production.
+# A module of its own keeps etcd's dependencies out of ours.
+install_etcd() (
+	mkdir -p "$1/src" && cd "$1/src"
+	cat >main.go <<-'GO'
+		package main
+
+		import (
+			"os"
+
+			"go.etcd.io/etcd/server/v3/etcdmain"
+		)
+
+		func main() { etcdmain.Main(os.Args) }
+	GO
+	go mod init etcd
+	go get "$(pins etcd)"
+	CGO_ENABLED=0 go build -mod=mod -trimpath -o "$1/bin/etcd" .
+)
+
+install_js() {
+	command -v npm >/dev/null || die "the JavaScript clients need Node.js 20 or later, with npm"
+	mkdir -p "$1"
+	cp "$root"/test/clients/js/package{,-lock}.json "$1"
+	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
+
+install_without_micromamba() {
+	case $1 in
+	kube)
+		local assets
+		assets=$(go run "sigs.k8s.io/controller-runtime/tools/setup-envtest@$setup_envtest" \
+			use "${kubernetes%.*}.x" --bin-dir "$2/envtest" -p path)
+		mkdir -p "$2/bin"
+		ln -s "$assets/kube-apiserver" "$assets/kubectl" "$2/bin"
+		GOBIN="$2/bin" go install "helm.sh/helm/v4/cmd/helm@v$helm"
+		;;
+	lint) GOBIN="$2/bin" go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_lint" ;;
+	*) die "the set '$1' ($(pins "$1")) comes from conda-forge: put micromamba on PATH and run this again" ;;
+	esac
+}
+
+install() (
+	dir=$tools/$1
+	wanted=$(pins "$1")
+	# Test packages run side by side, and each may ask for the same set.
+	exec 9>"$tools/$1.lock"
+	flock 9
+	[[ -f $dir/.pins && $(<"$dir/.pins") == "$wanted" ]] && exit 0
+
+	echo "tools.sh: installing $1" >&2
+	rm -rf "$dir"
+	if [[ $1 == etcd || $1 == js ]]; then
+		"install_$1" "$dir"
+	elif command -v micromamba >/dev/null; then
+		read -ra packages <<<"$wanted"
+		micromamba create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "${packages[@]}"
+	else
+		install_without_micromamba "$1" "$dir"
+	fi >&2
+	echo "$wanted" >"$dir/.pins"
+)
+
+(($# > 0)) || die "usage: scripts/tools.sh SET..."
+for set in "$@"; do
+	install "$set"
+done
