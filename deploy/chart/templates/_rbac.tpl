@@ -1,0 +1,29 @@
+{{/* Takes (list $ component): the object's name and labels. */}}
+{{- define "podcreds.metadata" -}}
+name: podcreds-{{ last . }}
+labels:
+  {{- include "podcreds.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Takes (list $ component). */}}
+{{- define "podcreds.namespacedMetadata" -}}
+{{ include "podcreds.metadata" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{/* Takes (list $ component kind): binds the component's account to its Role or ClusterRole. */}}
+{{- define "podcreds.binding" -}}
+{{- $component := initial . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ last . }}Binding
+metadata:
+  {{- include (eq (last .) "Role" | ternary "podcreds.namespacedMetadata" "podcreds.metadata") $component | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ last . }}
+  name: podcreds-{{ last $component }}
+subjects:
+  - kind: ServiceAccount
+    name: podcreds-{{ last $component }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}

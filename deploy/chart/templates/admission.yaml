@@ -1,0 +1,55 @@
+{{- /* Takes (list $ name failurePolicy operator). The operator compares a pod's namespace with the exempt ones. */ -}}
+{{- define "podcreds.admissionEntry" -}}
+{{- $root := first . -}}
+- name: {{ index . 1 }}
+  failurePolicy: {{ index . 2 }}
+  {{- with $root.Values.webhook.exemptNamespaces }}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: {{ last $ }}
+        values: {{ toJson . }}
+  {{- end }}
+  objectSelector:
+    matchExpressions:
+      - key: eks.amazonaws.com/skip-pod-identity-webhook
+        operator: DoesNotExist
+  matchConditions:
+    - name: not-a-mirror-pod
+      expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  rules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [pods]
+      operations: [CREATE]
+      scope: Namespaced
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  reinvocationPolicy: IfNeeded
+  timeoutSeconds: {{ int $root.Values.webhook.timeoutSeconds }}
+  # caBundle is left out, so that neither Helm nor Argo CD owns or resets it.
+  clientConfig:
+    service:
+      name: podcreds-webhook
+      namespace: {{ $root.Release.Namespace | quote }}
+      path: /mutate
+      port: 443
+{{- end -}}
+
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  # Configurations run in name order, and this sorts after EKS's pod-identity-webhook.
+  name: podcreds
+  labels:
+    {{- include "podcreds.labels" (list . "webhook") | nindent 4 }}
+  {{- if .Values.webhook.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/podcreds-webhook
+  {{- end }}
+webhooks:
+  {{- include "podcreds.admissionEntry" (list . "pods.podcreds.io" .Values.webhook.failurePolicy "NotIn") | nindent 2 }}
+  {{- if .Values.webhook.exemptNamespaces }}
+  # Exempt namespaces are wired like any other, but never blocked.
+  {{- include "podcreds.admissionEntry" (list . "exempt.podcreds.io" "Ignore" "In") | nindent 2 }}
+  {{- end }}

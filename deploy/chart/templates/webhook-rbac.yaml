@@ -1,0 +1,77 @@
+{{- $webhook := .Values.webhook }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "podcreds.namespacedMetadata" (list . "webhook") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "podcreds.metadata" (list . "webhook") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, pods, serviceaccounts]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # To remove the start-up taint.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [podcreds.io]
+    resources: [associations, mirroredassociations]
+    verbs: [get, list, watch]
+  - apiGroups: [podcreds.io]
+    resources: [associations/status]
+    verbs: [patch]
+  {{- if include "podcreds.clusterName" . }}
+  - apiGroups: [podcreds.io]
+    resources: [mirroredassociations]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [eks.services.k8s.aws, eks.aws.upbound.io, eks.aws.m.upbound.io]
+    resources: [podidentityassociations]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $webhook.repair.enabled }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if not $webhook.certManager.enabled }}
+  # To keep the CA bundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podcreds]
+    verbs: [get, list, watch, update, patch]
+  {{- end }}
+---
+{{ include "podcreds.binding" (list . "webhook" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podcreds.namespacedMetadata" (list . "webhook") | nindent 2 }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [podcreds-webhook]
+    verbs: [get, update]
+  {{- if not $webhook.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [podcreds-webhook-tls]
+    verbs: [get, list, watch, update]
+  {{- end }}
+  {{- if $webhook.configMap.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [pod-identity-webhook]
+    verbs: [get, list, watch]
+  {{- end }}
+---
+{{ include "podcreds.binding" (list . "webhook" "Role") }}
