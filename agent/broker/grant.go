@@ -1,0 +1,70 @@
+package broker
+
+import (
+	"encoding/json"
+	"time"
+
+	"podcreds.io/podcreds/agent/exchange"
+)
+
+const (
+	// reserve is the life that a renewal keeps in hand. With under 15 minutes left,
+	// botocore asks again before every call.
+	reserve = 20 * time.Minute
+	// margin is the least life that credentials need to be worth sending.
+	margin = time.Second
+	// doubtedLife is the expiry that a pod is told while its role may be about to
+	// change, so that its SDK asks again soon and does not keep the old role for hours.
+	doubtedLife = 15 * time.Minute
+)
+
+// grant is a pod's credentials, with their times on the steady clock. It does not change.
+type grant struct {
+	Credentials *exchange.Credentials `json:"credentials"`
+	// IssuedAt is when the try began, so Deadline errs early.
+	IssuedAt time.Time `json:"issuedAt"`
+	Deadline time.Time `json:"deadline"`
+	RenewAt  time.Time `json:"renewAt"`
+	// body is the answer, rendered once.
+	body []byte
+}
+
+func newGrant(credentials *exchange.Credentials, began time.Time, retention time.Duration, jitter float64) *grant {
+	life := credentials.Lifetime
+	keep := min(retention, max(life-reserve, life/2))
+	return &grant{
+		Credentials: credentials,
+		IssuedAt:    began,
+		Deadline:    began.Add(life),
+		// Up to a quarter early, so that pods that start together do not renew together.
+		RenewAt: began.Add(keep - scale(keep, jitter/4)),
+		body:    render(credentials, credentials.Expires),
+	}
+}
+
+func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
+
+// valid is false for a nil grant.
+func (g *grant) valid(now time.Time) bool { return g != nil && g.Deadline.Sub(now) > margin }
+
+// shortBody is the answer with at most doubtedLife to run.
+func (g *grant) shortBody(now time.Time) []byte {
+	excess := max(g.Deadline.Sub(now)-doubtedLife, 0)
+	return render(g.Credentials, g.Credentials.Expires.Add(-excess))
+}
+
+func render(credentials *exchange.Credentials, expires time.Time) []byte {
+	// A struct of strings always encodes.
+	body, _ := json.Marshal(struct { //nolint:errchkjson,gosec // The secrets are the point of this answer.
+		AccessKeyID     string `json:"AccessKeyId"`
+		SecretAccessKey string `json:"SecretAccessKey"`
+		Token           string `json:"Token"`
+		AccountID       string `json:"AccountId"`
+		// Expiration is in whole seconds and ends in Z, the only form that fluent-bit reads.
+		Expiration string `json:"Expiration"`
+	}{
+		credentials.AccessKeyID, credentials.SecretAccessKey, credentials.SessionToken,
+		credentials.AccountID(), expires.UTC().Format(time.RFC3339),
+	})
+	return body
+}

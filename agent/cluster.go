@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"podcreds.io/podcreds/agent/broker"
+	"podcreds.io/podcreds/agent/fault"
+	"podcreds.io/podcreds/agent/pods"
+	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/telemetry"
+)
+
+// listUpTo is the most associations of a kind that an agent lists. With more, it
+// reads those of its own pods, so 5,000 nodes that restart do not list 5,000 each.
+const listUpTo = 100
+
+const sweepEvery = 15 * time.Second
+
+type podChecker interface {
+	Check(ctx context.Context, pod token.Pod) *fault.Error
+	Recheck(pod token.Pod) *fault.Error
+}
+
+// cluster is the agent's view of Kubernetes.
+type cluster struct {
+	// client and reader are nil when no cluster is configured.
+	client       *kube.Client
+	reader       token.Reader
+	pods         podChecker
+	associations broker.Associations
+	watches      []telemetry.Watch
+	// synced holds a channel for each watch, closed after its first listing.
+	synced []<-chan struct{}
+	tasks  []task
+	// broker gets the watches' news. It is set before the tasks start.
+	broker *broker.Broker
+}
+
+func connect(c *config, log *slog.Logger) (*cluster, error) {
+	if c.rest == nil {
+		log.Warn("running without Kubernetes: AWS judges every token, and pods are not checked", "reason", kube.ErrNoCluster)
+		return &cluster{pods: noCluster{}, associations: noCluster{}}, nil
+	}
+	client, err := kube.NewClient(c.rest)
+	if err != nil {
+		return nil, err
+	}
+	k := &cluster{client: client, reader: client}
+	checker := pods.New(pods.Config{
+		Client: client, Node: c.node, Log: log,
+		OnGone: func(pod token.Pod, reason *fault.Error) { k.broker.Drop(pod, reason) },
+	})
+	watcher := association.NewWatcher(association.WatcherConfig{
+		Client: client, Log: log, ListUpTo: listUpTo,
+		OnChange: func(account association.Account) { k.broker.Changed(account) },
+	})
+	k.pods, k.associations = checker, watcher
+	k.watches = []telemetry.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
+	k.synced = []<-chan struct{}{checker.Watch().Synced(), watcher.Mirrored().Synced(), watcher.Declared().Synced()}
+	k.tasks = []task{checker.Run, watcher.Run}
+	return k, nil
+}
+
+// sweep runs regularly, and after each watch's first listing, which is when
+// saved credentials can first be checked against the cluster.
+func (k *cluster) sweep(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	for _, synced := range k.synced {
+		group.Go(func() {
+			select {
+			case <-synced:
+				k.broker.Sweep(k.pods.Recheck)
+			case <-ctx.Done():
+			}
+		})
+	}
+	ticker := time.NewTicker(sweepEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			k.broker.Sweep(k.pods.Recheck)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// noCluster knows nothing about any pod or association.
+type noCluster struct{}
+
+func (noCluster) Check(context.Context, token.Pod) *fault.Error   { return nil }
+func (noCluster) Recheck(token.Pod) *fault.Error                  { return nil }
+func (noCluster) Get(association.Account) association.Set         { return association.Set{} }
+func (noCluster) Fill(context.Context, association.Account) error { return kube.ErrNoCluster }
+func (noCluster) Track(association.Account)                       {}
+func (noCluster) Untrack(association.Account)                     {}

@@ -1,0 +1,55 @@
+// Package fault is the agent's one error type. A fault's cause decides its HTTP
+// status, its retries, its metric label and its Event's reason.
+package fault
+
+import (
+	"net/http"
+
+	"podcreds.io/podcreds/internal/report"
+)
+
+// Error says why a pod gets no credentials. It is shown to the pod, so it holds no secret.
+type Error struct {
+	Cause report.Cause
+	// Message names the account, the cause and the fix.
+	Message string
+	// RequestID is set if AWS answered.
+	RequestID string
+	// Pending marks a refusal that may yet turn into credentials.
+	Pending bool
+}
+
+// New returns a fault that AWS had no part in.
+func New(cause report.Cause, message string) *Error {
+	return &Error{Cause: cause, Message: message}
+}
+
+func (e *Error) Error() string {
+	if e.RequestID == "" {
+		return e.Message
+	}
+	return e.Message + " (AWS request id " + e.RequestID + ")"
+}
+
+// Temporary reports a failure that says nothing about the pod's right to a role.
+func (e *Error) Temporary() bool {
+	return e.Cause == report.AssociationUnknown || e.Cause == report.NodeCredentials ||
+		e.Cause == report.Throttled || e.Cause == report.UpstreamUnavailable || e.Cause == report.TooManyRequests
+}
+
+// Denial reports an answer that takes the pod's role away.
+func (e *Error) Denial() bool {
+	return e.Cause == report.NoAssociation || e.Cause == report.TrustRefused || e.Cause == report.NodeRoleDenied
+}
+
+// Status is 503 for "not yet", since Java and Rust do not retry 429, and 403 for
+// "no", since Java drops the body of a 404.
+func (e *Error) Status() int {
+	switch {
+	case e.Pending || e.Temporary():
+		return http.StatusServiceUnavailable
+	case e.Cause == report.MissingToken || e.Cause == report.MalformedToken:
+		return http.StatusBadRequest
+	}
+	return http.StatusForbidden
+}

@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"podcreds.io/podcreds/agent/broker"
+	"podcreds.io/podcreds/agent/endpoint"
+	"podcreds.io/podcreds/agent/exchange"
+	"podcreds.io/podcreds/agent/journal"
+	"podcreds.io/podcreds/agent/listen"
+	"podcreds.io/podcreds/agent/metrics"
+	"podcreds.io/podcreds/agent/state"
+	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/version"
+)
+
+const (
+	// connectionsPerSource is twice the requests that one pod may have held.
+	connectionsPerSource = 512
+	connectionsOnNode    = 2048
+	// sideConnections is the limit of the probe and metrics ports.
+	sideConnections = 64
+)
+
+// task runs until its context ends.
+type task func(context.Context)
+
+// server is the assembled agent.
+type server struct {
+	port *listen.Server
+	// tasks go on until the port has answered its last request.
+	tasks []task
+}
+
+func serve(ctx context.Context, c *config, now func() time.Time, log *slog.Logger) error {
+	s, err := assemble(ctx, c, now, log)
+	if err != nil {
+		return err
+	}
+	log.Info("starting", "version", version.Version, "cluster", c.cluster, "node", c.node)
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var group sync.WaitGroup
+	for _, run := range s.tasks {
+		group.Go(func() { run(background) })
+	}
+	s.port.Run(ctx)
+	stop()
+	group.Wait()
+	log.Info("stopped")
+	return nil
+}
+
+func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Logger) (*server, error) {
+	meters := metrics.New()
+	c.policy.OnEKS = c.cluster != ""
+	aws := exchange.New(exchange.Config{Cluster: c.cluster, Node: c.node, Endpoint: c.endpoint, SDK: c.sdk, Observe: meters.Upstream})
+	boot, err := bootID()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := state.Open(c.stateDir, fmt.Sprintf("%q %q %q %q", boot, c.cluster, c.node, c.audiences), log)
+	if err != nil {
+		return nil, err
+	}
+	k, err := connect(c, log)
+	if err != nil {
+		return nil, err
+	}
+	keys, records := token.NewKeys(k.reader, dir, log), journal.New(log, k.client, c.node)
+	k.broker = broker.New(broker.Config{
+		Policy: c.policy, Exchanger: aws, Associations: k.associations,
+		Journal: records, Metrics: meters, State: dir, Steady: steadyNow, Wall: now,
+	})
+
+	// validate has seen the addresses.
+	hosts, _ := addresses("", c.hosts, c.port)
+	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep)}
+	s.port = listen.New(listen.Config{
+		Name: "credentials", Addresses: hosts, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
+		Limits: listen.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
+		Handler: endpoint.New(endpoint.Config{
+			Verifier: &token.Verifier{Keys: keys, Audiences: c.audiences, Node: c.node, Now: now},
+			Pods:     k.pods, Broker: k.broker, Journal: records, Metrics: meters, Now: now,
+		}),
+	})
+
+	h := &health{port: s.port, broker: k.broker, startedAt: now()}
+	if c.policy.OnEKS {
+		h.node = errors.New("waiting for the node's own credentials")
+		s.tasks = append(s.tasks, func(ctx context.Context) { h.awaitNode(ctx, aws.CheckNode) })
+	}
+	if c.stateDir != "" {
+		listener, err := listenForProbes(ctx, c.stateDir)
+		if err != nil {
+			return nil, fmt.Errorf("--state-dir: %w", err)
+		}
+		s.tasks = append(s.tasks, func(ctx context.Context) { serveProbes(ctx, listener, h.handler()) })
+	}
+	s.addSidePort("probes", "localhost", c.probePort, h.handler(), log)
+	s.addSidePort("metrics", c.metricsHost, c.metricsPort, metricsHandler(ctx, meters, h, k), log)
+	return s, nil
+}
+
+// addSidePort serves a port that credentials do not depend on.
+func (s *server) addSidePort(name, host string, port uint16, handler http.Handler, log *slog.Logger) {
+	hosts, _ := addresses("", []string{host}, port)
+	s.tasks = append(s.tasks, listen.New(listen.Config{
+		Name: name, Addresses: hosts, Handler: handler, Log: log, Longest: time.Second,
+		Limits: listen.Limits{PerSource: sideConnections / 4, Total: sideConnections},
+	}).Run)
+}
+
+func metricsHandler(ctx context.Context, meters *metrics.Metrics, h *health, k *cluster) http.Handler {
+	meters.Watches(k.watches...)
+	meters.Gauge("podcreds_agent_cached_pods", "Pods that have valid credentials.", k.broker.Cached)
+	meters.Gauge("podcreds_agent_held_requests", "Requests that are waiting for credentials.", k.broker.Held)
+	meters.Gauge("podcreds_agent_connections", "Open connections to the credential port.", h.port.Connections)
+	meters.Gauge("podcreds_agent_ready", "1 if the agent is ready, else 0.", func() int {
+		if h.ready(ctx) != nil {
+			return 0
+		}
+		return 1
+	})
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", meters.Handler())
+	return routes
+}

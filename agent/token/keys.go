@@ -1,0 +1,168 @@
+package token
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"podcreds.io/podcreds/agent/state"
+)
+
+const (
+	// refreshEvery bounds how long a withdrawn key is trusted.
+	refreshEvery = time.Hour
+	// refreshGap is the least time between two reads, however many unknown key ids arrive.
+	refreshGap = 5 * time.Second
+	// refreshWait is how long a request waits for a read. Most clients hang up after 1 s.
+	refreshWait = 400 * time.Millisecond
+	readTimeout = 10 * time.Second
+	keysFile    = "keys"
+)
+
+// Reader reads a path of the API server.
+type Reader interface {
+	Read(ctx context.Context, path string) ([]byte, error)
+}
+
+type keySet struct {
+	Issuer string             `json:"issuer"`
+	Keys   jose.JSONWebKeySet `json:"keys"`
+}
+
+// Keys follows the cluster's issuer and signing keys.
+type Keys struct {
+	reader Reader
+	state  *state.Dir
+	log    *slog.Logger
+	wanted chan struct{}
+
+	mu  sync.Mutex
+	set *keySet
+	// read is closed when the running or next read ends. It is nil while none may start. Guarded by mu.
+	read chan struct{}
+}
+
+// NewKeys starts from the saved keys, if any. With a nil reader it never gets others.
+func NewKeys(reader Reader, dir *state.Dir, log *slog.Logger) *Keys {
+	k := &Keys{reader: reader, state: dir, log: log, wanted: make(chan struct{}, 1), set: &keySet{}}
+	if saved, ok := state.Load[keySet](dir, keysFile); ok {
+		k.set = &saved
+	}
+	if reader != nil {
+		k.read = make(chan struct{})
+	}
+	return k
+}
+
+func (k *Keys) current() *keySet {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.set
+}
+
+// refreshed asks for a read, waits briefly if one can start, and returns the keys as they then are.
+func (k *Keys) refreshed(ctx context.Context) *keySet {
+	k.mu.Lock()
+	read := k.read
+	k.mu.Unlock()
+	select {
+	case k.wanted <- struct{}{}:
+	default:
+	}
+	if read != nil {
+		select {
+		case <-read:
+		case <-time.After(refreshWait):
+		case <-ctx.Done():
+		}
+	}
+	return k.current()
+}
+
+// Run reads the keys at once, then hourly and on demand, until ctx ends.
+func (k *Keys) Run(ctx context.Context) {
+	failing := false
+	for k.reader != nil {
+		err := k.update(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			k.log.Warn("cannot read the cluster's signing keys; AWS judges the tokens that saved keys cannot", "error", err)
+		}
+		failing = err != nil
+		pause := refreshEvery
+		if failing {
+			pause = refreshGap
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(refreshGap):
+		}
+		k.mu.Lock()
+		k.read = make(chan struct{})
+		k.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.wanted:
+		case <-time.After(wait.Jitter(pause, 1) / 2):
+		}
+	}
+}
+
+func (k *Keys) update(ctx context.Context) error {
+	set, err := k.fetch(ctx)
+	if err == nil {
+		state.Save(k.state, keysFile, set)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err == nil {
+		k.set = set
+	}
+	// This read answers whoever asked while it ran.
+	select {
+	case <-k.wanted:
+	default:
+	}
+	close(k.read)
+	k.read = nil
+	return err
+}
+
+func (k *Keys) fetch(ctx context.Context) (*keySet, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	discovery, err := read[struct {
+		Issuer string `json:"issuer"`
+	}](ctx, k.reader, "/.well-known/openid-configuration")
+	if err != nil {
+		return nil, err
+	}
+	keys, err := read[jose.JSONWebKeySet](ctx, k.reader, "/openid/v1/jwks")
+	if err != nil {
+		return nil, err
+	}
+	if discovery.Issuer == "" || len(keys.Keys) == 0 {
+		return nil, errors.New("the API server publishes no issuer or no key")
+	}
+	return &keySet{Issuer: discovery.Issuer, Keys: keys}, nil
+}
+
+func read[T any](ctx context.Context, reader Reader, path string) (T, error) {
+	var document T
+	data, err := reader.Read(ctx, path)
+	if err == nil {
+		err = json.Unmarshal(data, &document)
+	}
+	if err != nil {
+		return document, fmt.Errorf("read %s: %w", path, err)
+	}
+	return document, nil
+}
