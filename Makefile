@@ -1,0 +1,46 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS = -s -w -X podcreds.io/podcreds/internal/version.Version=$(VERSION)
+
+# Most test packages start an API server, so only a few run at once.
+TEST_PACKAGES ?= ./...
+TEST_JOBS ?= 2
+SOAK_TIME ?= 5m
+SOAK_SEED ?= 0
+FUZZ_TIME ?= 1m
+
+# SDKs fall back to the instance metadata address, which no test may reach.
+demo test soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true
+
+.DEFAULT_GOAL := help
+.PHONY: help build demo test lint soak fuzz bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build the programs into bin/
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+demo: ## Show the race being won, against a real API server and emulated AWS
+	@CGO_ENABLED=0 go run -trimpath ./test/demo
+
+# Go's test cache cannot see the binaries that tests build, hence -count=1.
+test: ## Run the tests with the race detector
+	go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
+
+lint: ## Run golangci-lint
+	scripts/tools.sh lint
+	.tools/lint/bin/golangci-lint run
+
+soak: ## Inject random faults under load for SOAK_TIME
+	go test -count=1 -v -timeout 0 ./test/soak -run TestSoak -soak.time $(SOAK_TIME) -soak.seed $(SOAK_SEED)
+
+fuzz: ## Run each fuzz target for FUZZ_TIME
+	@set -e; grep -rHo --include '*_test.go' --exclude-dir .tools '^func Fuzz[A-Za-z0-9_]*' . | \
+	while IFS=': ' read -r file _ target; do \
+		echo "$$target"; go test "$${file%/*}" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME); \
+	done
+
+bench: ## Measure the real binaries; see BENCH_FLAGS=-help
+	go run ./test/bench $(BENCH_FLAGS)
+
+-include deploy/deploy.mk cli/cli.mk
