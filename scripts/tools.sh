@@ -10,6 +10,7 @@ setup_envtest=v0.25.3
 awscli=2.36.47
 boto3=1.43.107
 helm=4.2.0
+vulndb=golang.org/x/vulndb@v0.0.0-20261105234957-e22db6528018
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "$root/.tools"
@@ -30,8 +31,9 @@ pins() {
 	js) cksum <"$root/test/clients/js/package-lock.json" ;;
 	lint) echo "golangci-lint=$golangci_lint" ;;
 	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
-	prometheus) echo "prometheus=2.34.0" ;;
-	*) die "no set is named '$1'; choose from kube etcd node clients js lint terraform prometheus" ;;
+	vuln) echo "golang.org/x/vuln/cmd/govulncheck@v1.10.0 $vulndb" ;;
+	prometheus) echo "Debian's prometheus" ;;
+	*) die "no set is named '$1'; choose from kube etcd node clients js lint vuln terraform prometheus" ;;
 	esac
 }
 
@@ -62,6 +64,24 @@ install_js() {
 	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
 }
 
+# The database's own repository is a Go module, so the check needs no other host.
+install_vuln() (
+	read -r checker _ <<<"$(pins vuln)"
+	mkdir -p "$1" && cd "$1"
+	GOBIN="$1/bin" go install "$checker"
+	go mod download "$vulndb"
+	cp -R --no-preserve=mode "$(go env GOMODCACHE)/$vulndb/data/osv" db
+)
+
+# conda-forge's build lacks promtool. Unpacking needs no root and starts no service.
+install_prometheus() (
+	command -v apt-get >/dev/null || die "put prometheus and promtool on PATH"
+	mkdir -p "$1/bin" && cd "$1"
+	apt-get download prometheus
+	dpkg-deb --extract prometheus_*.deb deb
+	ln -s ../deb/usr/bin/{promtool,prometheus} bin/
+)
+
 install_without_micromamba() {
 	case $1 in
 	kube)
@@ -87,7 +107,7 @@ install() (
 
 	echo "tools.sh: installing $1" >&2
 	rm -rf "$dir"
-	if [[ $1 == etcd || $1 == js ]]; then
+	if declare -F "install_$1" >/dev/null; then
 		"install_$1" "$dir"
 	elif command -v micromamba >/dev/null; then
 		read -ra packages <<<"$wanted"

@@ -26,6 +26,7 @@ var sets = map[string]string{
 	"aws":                     "clients",
 	"terraform":               "terraform",
 	"promtool":                "prometheus",
+	"prometheus":              "prometheus",
 }
 
 // Root returns the checkout that holds the working directory.
