@@ -1,0 +1,63 @@
+package broker_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"podcreds.io/podcreds/internal/report"
+)
+
+func TestUnverifiedClaimsPickNoCacheEntry(t *testing.T) {
+	inWorld(t, defaults(), func(_ *testing.T, w *world) {
+		w.settled("api", "x")
+		victim, forged := w.token("api", "one"), w.unverified("api", "one")
+		w.with(func(f *facts) { f.rejected[forged.Raw] = true })
+		w.expect(victim, "x", oneTrip)
+		w.expect(forged, "403 TokenRejected", oneTrip)
+		w.with(func(f *facts) { f.outage = report.UpstreamUnavailable })
+		w.expect(forged, "503 UpstreamUnavailable", 10*time.Second)
+		w.expect(victim, "x", atOnce)
+	})
+}
+
+func TestATokenThatAWSAcceptsCountsFromThenOn(t *testing.T) {
+	inWorld(t, defaults(), func(t *testing.T, w *world) {
+		pod := w.unverified("api", "one")
+		time.AfterFunc(3*time.Second, func() { w.eksAuthKnows("api", "x"); w.mirror("api", "x") })
+		each(20, func(int) { w.expect(pod, "x", 3*time.Second+2*oneTrip) })
+		if known := w.Known(pod.Raw); known == nil || !known.Verified {
+			t.Fatal("the token is not remembered")
+		}
+		w.with(func(f *facts) { f.outage = report.UpstreamUnavailable })
+		w.expect(pod, "x", atOnce)
+		w.expect(w.token("api", "one"), "x", atOnce)
+	})
+}
+
+func TestAcceptedTokensCostTheirAddressNothing(t *testing.T) {
+	inWorld(t, defaults(), func(_ *testing.T, w *world) {
+		w.settled("api", "x")
+		for i := range 110 {
+			w.expect(w.unverified("api", fmt.Sprint("pod-", i)), "x", oneTrip)
+		}
+	})
+}
+
+func TestJunkSpendsOnlyItsOwnAddresssBudget(t *testing.T) {
+	inWorld(t, defaults(), func(t *testing.T, w *world) {
+		w.settled("api", "x")
+		for range 60 {
+			each(100, func(int) {
+				junk := w.unverified("api", "junk")
+				w.with(func(f *facts) { f.rejected[junk.Raw] = true })
+				w.askFrom(t.Context(), junk, "10.0.0.66")
+			})
+			time.Sleep(time.Second)
+		}
+		if calls := len(w.calls("junk", ever)); calls > 32+12 {
+			t.Errorf("6,000 junk tokens cost %d calls", calls)
+		}
+		w.expect(w.unverified("api", "junk"), "x", oneTrip)
+	})
+}
