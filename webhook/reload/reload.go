@@ -1,0 +1,31 @@
+// Package reload follows files that another program replaces.
+package reload
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Every calls load at each interval until ctx ends, and logs a failure once
+// for as long as it lasts. Polling, unlike inotify, sees every way of replacing
+// a file, the kubelet's swap of a linked directory included.
+func Every(ctx context.Context, interval time.Duration, log *slog.Logger, load func() error) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	var reported string
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		switch err := load(); {
+		case err == nil:
+			reported = ""
+		case err.Error() != reported:
+			reported = err.Error()
+			log.Warn("cannot reload a file; keeping its last good content", "error", err)
+		}
+	}
+}
