@@ -116,6 +116,8 @@ type Call struct {
 	// Namespace and ServiceAccount come from the token, the association or List's filter.
 	Namespace, ServiceAccount string
 	Pod, PodUID               string
+	// TokenID is the jti claim of the token.
+	TokenID string
 	// Node is EKS Auth's eksNodeName.
 	Node string
 	// Page counts List's pages from 1.

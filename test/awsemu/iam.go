@@ -78,6 +78,8 @@ func matchesAny(patterns []string, value string) bool {
 type Session struct {
 	AccessKeyID, SecretAccessKey, SessionToken string
 	Expiration                                 time.Time
+	// Requested is when its call arrived and Ends when it expires, both by this machine's clock.
+	Requested, Ends time.Time
 
 	RoleARN, Name string
 	// Policy is the session policy of the STS call.
@@ -120,6 +122,7 @@ func (e *Emulator) issue(s Session, lifetime time.Duration) Session {
 	s.SecretAccessKey = (rand.Text() + rand.Text())[:40]
 	// Real session tokens are about this long, which matters to benchmarks.
 	s.SessionToken = strings.Repeat(rand.Text(), 42)
+	s.Ends = time.Now().Add(lifetime)
 	s.Expiration = e.Now().Add(lifetime).UTC().Truncate(time.Second)
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -130,6 +133,7 @@ func (e *Emulator) issue(s Session, lifetime time.Duration) Session {
 // issueFor issues a session to the caller of x, and records it there.
 func (e *Emulator) issueFor(x *exchange, s Session, lifetime time.Duration) Session {
 	s.Namespace, s.ServiceAccount, s.Pod, s.PodUID = x.call.Namespace, x.call.ServiceAccount, x.call.Pod, x.call.PodUID
+	s.Requested = x.call.Time
 	s = e.issue(s, lifetime)
 	x.call.AccessKeyID = s.AccessKeyID
 	return s

@@ -56,6 +56,7 @@ func (e *Emulator) identify(x *exchange) {
 		return
 	}
 	x.token, x.tokenErr = e.verify(token)
+	x.call.TokenID = x.token.ID
 	k := x.token.Kubernetes
 	x.call.Namespace, x.call.ServiceAccount, x.call.Pod, x.call.PodUID = k.Namespace, k.ServiceAccount.Name, k.Pod.Name, k.Pod.UID
 }

@@ -101,7 +101,7 @@ func Binary(t testing.TB, pkg string) string {
 	return path
 }
 
-// Build compiles a main package, such as "./cmd/podcreds-agent", once per
+// Build compiles the main package in a directory, such as "./cmd/podcreds-agent", once per
 // process. The binary has the race detector if the caller has it.
 func Build(ctx context.Context, pkg string) (string, error) {
 	return build(ctx, target{pkg, Race})
@@ -141,8 +141,8 @@ func build(ctx context.Context, t target) (string, error) {
 	}
 	// Test packages share the binary: the first links it, and go build leaves it alone after that.
 	path := filepath.Join(dir, filepath.Base(t.pkg))
-	cmd := exec.CommandContext(ctx, "flock", path+".lock", "go", "build", flag, "-o", path, t.pkg)
-	cmd.Dir, cmd.Env = root, append(os.Environ(), cgo)
+	cmd := exec.CommandContext(ctx, "flock", path+".lock", "go", "build", flag, "-o", path)
+	cmd.Dir, cmd.Env = filepath.Join(root, t.pkg), append(os.Environ(), cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", t.pkg, err, out)
 	}
