@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -56,6 +57,12 @@ apiVersion: podcreds.io/v1alpha1
 kind: Association
 metadata: {namespace: %q, name: %q}
 spec: {roleArn: %q}`, namespace, account, awsemu.RoleARN(role)))
+}
+
+// Mirrored reports whether any MirroredAssociation mentions the text, such as an association's id.
+func (s *Stack) Mirrored(ctx context.Context, text string) (bool, error) {
+	list, err := s.Client.RESTClient().Get().AbsPath("/apis/podcreds.io/v1alpha1/mirroredassociations").DoRaw(ctx)
+	return bytes.Contains(list, []byte(text)), err
 }
 
 // NewPod returns a pod on Node with one container, "app".

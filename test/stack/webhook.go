@@ -61,7 +61,8 @@ func (s *Stack) StartWebhook(ctx context.Context, o Options) (*Webhook, error) {
 		return err
 	}
 
-	p.Env = append(p.Env, "PODCREDS_BIND_ADDRESS=127.0.0.1")
+	// On a loaded machine a look-up can take longer than its default second.
+	p.Env = append(p.Env, "PODCREDS_BIND_ADDRESS=127.0.0.1", "PODCREDS_SHUTDOWN_DELAY=0s", "PODCREDS_LOOKUP_TIMEOUT=8s")
 	if !o.NoEKS {
 		p.Env = append(append(p.Env, "PODCREDS_CLUSTER_NAME="+awsemu.Cluster), s.AWS.Login(WebhookRole).Env()...)
 	}

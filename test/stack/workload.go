@@ -18,6 +18,9 @@ import (
 	"podcreds.io/podcreds/test/tools"
 )
 
+// Whoami is the program that CallerIdentity builds and runs.
+const Whoami = "./test/stack/whoami"
+
 // Workload is the first container of an admitted pod, as a program inside it
 // would find it: its variables, and the token files that they name.
 type Workload struct {
@@ -132,7 +135,7 @@ func (i Identity) Role() string {
 
 // CallerIdentity calls GetCallerIdentity from a new process, with the default credential chain of the Go SDK.
 func (w *Workload) CallerIdentity(ctx context.Context) (Identity, error) {
-	whoami, err := tools.BuildStatic(ctx, "./test/stack/whoami")
+	whoami, err := tools.BuildStatic(ctx, Whoami)
 	if err != nil {
 		return "", err
 	}
