@@ -18,7 +18,7 @@ rules:
   # To remove the start-up taint.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [list, watch, patch]
   - apiGroups: [podcreds.io]
     resources: [associations, mirroredassociations]
     verbs: [get, list, watch]
@@ -28,7 +28,7 @@ rules:
   {{- if include "podcreds.clusterName" . }}
   - apiGroups: [podcreds.io]
     resources: [mirroredassociations]
-    verbs: [create, update, patch, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [eks.services.k8s.aws, eks.aws.upbound.io, eks.aws.m.upbound.io]
     resources: [podidentityassociations]
     verbs: [list, watch]
@@ -43,7 +43,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [podcreds]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
   {{- end }}
 ---
 {{ include "podcreds.binding" (list . "webhook" "ClusterRole") }}
@@ -59,7 +59,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [podcreds-webhook]
+    resourceNames: [podcreds-webhook, podcreds-webhook-repairs]
     verbs: [get, update]
   {{- if not $webhook.certManager.enabled }}
   - apiGroups: [""]
@@ -71,7 +71,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [pod-identity-webhook]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   {{- end }}
 ---
 {{ include "podcreds.binding" (list . "webhook" "Role") }}

@@ -125,11 +125,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 4
-          lifecycle:
-            # It keeps answering until API servers have seen its endpoint go.
-            preStop:
-              sleep:
-                seconds: 5
           resources:
             {{- toYaml $webhook.resources | nindent 12 }}
           {{- include "podcreds.securityContext" list | nindent 10 }}
