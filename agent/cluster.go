@@ -12,7 +12,6 @@ import (
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/telemetry"
 )
 
 // listUpTo is the most associations of a kind that an agent lists. With more, it
@@ -33,10 +32,8 @@ type cluster struct {
 	reader       token.Reader
 	pods         podChecker
 	associations broker.Associations
-	watches      []telemetry.Watch
-	// synced holds a channel for each watch, closed after its first listing.
-	synced []<-chan struct{}
-	tasks  []task
+	watches      []kube.Watch
+	tasks        []task
 	// broker gets the watches' news. It is set before the tasks start.
 	broker *broker.Broker
 }
@@ -60,8 +57,7 @@ func connect(c *config, log *slog.Logger) (*cluster, error) {
 		OnChange: func(account association.Account) { k.broker.Changed(account) },
 	})
 	k.pods, k.associations = checker, watcher
-	k.watches = []telemetry.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
-	k.synced = []<-chan struct{}{checker.Watch().Synced(), watcher.Mirrored().Synced(), watcher.Declared().Synced()}
+	k.watches = []kube.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
 	k.tasks = []task{checker.Run, watcher.Run}
 	return k, nil
 }
@@ -71,10 +67,10 @@ func connect(c *config, log *slog.Logger) (*cluster, error) {
 func (k *cluster) sweep(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
-	for _, synced := range k.synced {
+	for _, watch := range k.watches {
 		group.Go(func() {
 			select {
-			case <-synced:
+			case <-watch.Synced():
 				k.broker.Sweep(k.pods.Recheck)
 			case <-ctx.Done():
 			}

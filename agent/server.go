@@ -17,13 +17,15 @@ import (
 	"podcreds.io/podcreds/agent/metrics"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/version"
 )
 
 const (
 	// connectionsPerSource is twice the requests that one pod may have held.
 	connectionsPerSource = 512
-	connectionsOnNode    = 2048
+	// connectionsOnNode holds the worst case, full headers on every one, to about 80 MiB.
+	connectionsOnNode = 1024
 	// sideConnections is the limit of the probe and metrics ports.
 	sideConnections = 64
 )
@@ -80,7 +82,7 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 
 	// validate has seen the addresses.
 	hosts, _ := addresses("", c.hosts, c.port)
-	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep)}
+	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep, heap.Trim)}
 	s.port = listen.New(listen.Config{
 		Name: "credentials", Addresses: hosts, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
 		Limits: listen.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
@@ -118,10 +120,10 @@ func (s *server) addSidePort(name, host string, port uint16, handler http.Handle
 
 func metricsHandler(ctx context.Context, meters *metrics.Metrics, h *health, k *cluster) http.Handler {
 	meters.Watches(k.watches...)
-	meters.Gauge("podcreds_agent_cached_pods", "Pods that have valid credentials.", k.broker.Cached)
-	meters.Gauge("podcreds_agent_held_requests", "Requests that are waiting for credentials.", k.broker.Held)
-	meters.Gauge("podcreds_agent_connections", "Open connections to the credential port.", h.port.Connections)
-	meters.Gauge("podcreds_agent_ready", "1 if the agent is ready, else 0.", func() int {
+	meters.Gauge("podcreds_agent_cached_pods", k.broker.Cached)
+	meters.Gauge("podcreds_agent_held_requests", k.broker.Held)
+	meters.Gauge("podcreds_agent_connections", h.port.Connections)
+	meters.Gauge("podcreds_agent_ready", func() int {
 		if h.ready(ctx) != nil {
 			return 0
 		}

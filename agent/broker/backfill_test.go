@@ -11,9 +11,12 @@ import (
 
 func TestAHeldRequestIsAnsweredOneTripAfterTheEvent(t *testing.T) {
 	inWorld(t, defaults(), func(t *testing.T, w *world) {
-		time.AfterFunc(7*time.Second, func() { w.eksAuthKnows("api", "x"); w.mirror("api", "x") })
-		// A try that is under way at the event has to end first.
-		w.expect(w.token("api", "one"), "x", 7*time.Second+2*oneTrip)
+		// Some of these events come while a try is under way.
+		for delay := 60 * time.Millisecond; delay < 2*time.Second; delay += 20 * time.Millisecond {
+			name := fmt.Sprint("pod-", delay.Milliseconds())
+			time.AfterFunc(delay, func() { w.eksAuthKnows(name, "x"); w.mirror(name, "x") })
+			w.expect(w.token(name, name), "x", delay+oneTrip)
+		}
 		if w.logged("refusal") > 0 {
 			t.Error("a back-fill within one hold was recorded as a refusal")
 		}

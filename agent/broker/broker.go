@@ -1,7 +1,7 @@
 // Package broker keeps each pod's credentials: it gets them, renews them, waits
 // for associations that are on their way and follows the ones that change.
 //
-// A pod has one entry, with at most one try running. Requests never call AWS:
+// A pod has one entry, with one try at a time that counts. Requests never call AWS:
 // they wait on the entry, so a try serves every waiter and outlives them all.
 // plan.go decides when the next try is due, and nothing else starts one.
 package broker

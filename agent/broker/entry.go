@@ -60,6 +60,8 @@ type entry struct {
 	// urgent asks for a try now, outside any budget.
 	urgent bool
 	trying bool
+	// started counts the tries that have begun. Only the latest one's outcome counts.
+	started int
 	// turnAt is the place that the next try holds in its lane, or zero.
 	turnAt time.Time
 	timer  *time.Timer

@@ -20,7 +20,8 @@ const (
 // advance brings an entry up to date: it starts a try that is due, or sets the
 // timer for one. The caller holds mu.
 func (b *Broker) advance(e *entry, now time.Time) {
-	if e.removed || e.trying || b.lifetime.Err() != nil {
+	// News overtakes the running try of a refused pod, which would most likely bring one more refusal.
+	if e.removed || e.trying && (!e.urgent || !e.refused) || b.lifetime.Err() != nil {
 		return
 	}
 	b.record(e, now)
@@ -47,20 +48,27 @@ func (b *Broker) advance(e *entry, now time.Time) {
 	}
 	e.timer.Stop()
 	e.trying, e.urgent, e.turnAt = true, false, time.Time{}
-	t, declared := e.token(), e.grant != nil && e.grant.Credentials.Origin == association.Declared
-	b.tries.Go(func() { b.try(e, t, declared, now) })
+	e.started++
+	number, t, declared := e.started, e.token(), e.grant != nil && e.grant.Credentials.Origin == association.Declared
+	b.tries.Go(func() {
+		credentials, failure := b.exchange(t, declared)
+		// Once the pod has its answer, see whether the mirror agrees with it.
+		if b.finish(e, number, now, credentials, failure) && failure == nil {
+			b.fill(t.Pod.Account)
+		}
+	})
 }
 
-func (b *Broker) try(e *entry, t *token.Token, wasDeclared bool, began time.Time) {
-	credentials, failure := b.exchange(t, wasDeclared)
-	if b.lifetime.Err() != nil {
-		return
-	}
+// finish takes in the outcome of a try, and is false if nobody wants it any more.
+func (b *Broker) finish(e *entry, number int, began time.Time, credentials *exchange.Credentials, failure *fault.Error) bool {
 	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e.removed || number != e.started || b.lifetime.Err() != nil {
+		return false
+	}
 	now := b.config.Steady()
 	e.trying = false
 	switch {
-	case e.removed:
 	case failure != nil:
 		b.failed(e, failure, now)
 	case e.account.forbids(credentials):
@@ -71,11 +79,7 @@ func (b *Broker) try(e *entry, t *token.Token, wasDeclared bool, began time.Time
 	}
 	b.advance(e, now)
 	e.wakeWaiters()
-	b.mu.Unlock()
-	// The pod has its answer. Now see whether the mirror agrees with it.
-	if failure == nil {
-		b.fill(t.Pod.Account)
-	}
+	return true
 }
 
 func (b *Broker) exchange(t *token.Token, wasDeclared bool) (*exchange.Credentials, *fault.Error) {

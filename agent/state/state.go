@@ -44,18 +44,15 @@ func (d *Dir) checksum(name string, payload []byte) []byte {
 	return sum[:]
 }
 
-// Save replaces a file in one step. A failure costs only the saved copy, so it is logged once and not returned.
+// Save writes a file in place, since the checksum catches a torn one. A failure
+// costs only the saved copy, so it is logged once and not returned.
 func Save[T any](d *Dir, name string, value T) {
 	if d == nil {
 		return
 	}
 	payload, err := json.Marshal(value)
-	partial := filepath.Join(d.path, name+".partial")
 	if err == nil {
-		err = os.WriteFile(partial, append(d.checksum(name, payload), payload...), 0o600)
-	}
-	if err == nil {
-		err = os.Rename(partial, filepath.Join(d.path, name))
+		err = os.WriteFile(filepath.Join(d.path, name), append(d.checksum(name, payload), payload...), 0o600)
 	}
 	if err != nil {
 		// The older copy may hold a role that the pod no longer has.

@@ -20,8 +20,8 @@ const (
 	refreshEvery = time.Hour
 	// refreshGap is the least time between two reads, however many unknown key ids arrive.
 	refreshGap = 5 * time.Second
-	// refreshWait is how long a request waits for a read. Most clients hang up after 1 s.
-	refreshWait = 400 * time.Millisecond
+	// refreshWait is how long requests wait for a read before they go to AWS.
+	refreshWait = 250 * time.Millisecond
 	readTimeout = 10 * time.Second
 	keysFile    = "keys"
 )
@@ -45,7 +45,7 @@ type Keys struct {
 
 	mu  sync.Mutex
 	set *keySet
-	// read is closed when the running or next read ends. It is nil while none may start. Guarded by mu.
+	// read is closed when the running or next read ends or has taken refreshWait. It is nil from then until another may start. Guarded by mu.
 	read chan struct{}
 }
 
@@ -79,7 +79,6 @@ func (k *Keys) refreshed(ctx context.Context) *keySet {
 	if read != nil {
 		select {
 		case <-read:
-		case <-time.After(refreshWait):
 		case <-ctx.Done():
 		}
 	}
@@ -117,23 +116,28 @@ func (k *Keys) Run(ctx context.Context) {
 }
 
 func (k *Keys) update(ctx context.Context) error {
+	release := sync.OnceFunc(func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		close(k.read)
+		k.read = nil
+	})
+	defer release()
+	defer time.AfterFunc(refreshWait, release).Stop()
 	set, err := k.fetch(ctx)
-	if err == nil {
-		state.Save(k.state, keysFile, set)
+	if err != nil {
+		return err
 	}
+	state.Save(k.state, keysFile, set)
 	k.mu.Lock()
-	defer k.mu.Unlock()
-	if err == nil {
-		k.set = set
-	}
+	k.set = set
+	k.mu.Unlock()
 	// This read answers whoever asked while it ran.
 	select {
 	case <-k.wanted:
 	default:
 	}
-	close(k.read)
-	k.read = nil
-	return err
+	return nil
 }
 
 func (k *Keys) fetch(ctx context.Context) (*keySet, error) {

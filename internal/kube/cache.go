@@ -37,6 +37,13 @@ type CacheConfig[W Object, V comparable] struct {
 	Optional bool
 }
 
+// Watch is the health of a Cache, whatever it holds.
+type Watch interface {
+	Resource() Resource
+	Synced() <-chan struct{}
+	Stale() time.Duration
+}
+
 // Cache follows a collection through a client-go reflector.
 type Cache[V comparable] struct {
 	source   source[V]

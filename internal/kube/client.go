@@ -64,17 +64,23 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return &Client{rest: client}, nil
 }
 
+// at makes one try. client-go would pause a second and try again after a reset
+// connection, while a pod waits to hear that the API server is away.
+func (c *Client) at(verb, absPath string) *rest.Request {
+	return c.rest.Verb(verb).AbsPath(absPath).MaxRetries(0)
+}
+
 func (c *Client) request(verb string, resource Resource, namespace string) *rest.Request {
 	prefix := path.Join("/apis", resource.Group, resource.Version)
 	if resource.Group == "" {
 		prefix = path.Join("/api", resource.Version)
 	}
-	return c.rest.Verb(verb).AbsPath(prefix).NamespaceIfScoped(namespace, namespace != "").Resource(resource.Plural)
+	return c.at(verb, prefix).NamespaceIfScoped(namespace, namespace != "").Resource(resource.Plural)
 }
 
 // Read returns the body at a path that is not a resource, such as /openid/v1/jwks.
 func (c *Client) Read(ctx context.Context, absPath string) ([]byte, error) {
-	return body(c.rest.Get().AbsPath(absPath).Do(ctx))
+	return body(c.at("GET", absPath).Do(ctx))
 }
 
 // Get reads one object from storage, past any cache.
