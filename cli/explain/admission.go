@@ -1,0 +1,164 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"podcreds.io/podcreds/cli/check"
+	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/wiring"
+)
+
+// admission says which rule decided. A pod that no rule wires is not broken
+// here: its missing association is the cause.
+func (e *evidence) admission() (check.Check, bool) {
+	stamp, rule := e.view.Stamp(), e.rule()
+	if result, found := e.agentless(e.usesIRSA()); found {
+		return result, true
+	}
+	switch {
+	case e.view.Skipped() && !e.wired() && !e.usesIRSA():
+		return e.skipped(), true
+	case e.view.Skipped():
+		return check.New(check.OK, "", "left alone by "+ruleText(rule)+". It brings its own variables"), true
+	case stamp.Rule != "" && (e.wired() || !rule.Wires() || stamp.Rule.Wires()):
+		return check.New(check.OK, "", fmt.Sprintf("podcreds %.63s applied %s", stamp.Version, ruleText(stamp.Rule))), true
+	case e.wired() || e.usesIRSA() && (!rule.Wires() || e.platform() != ""):
+		return check.New(check.OK, "", "podcreds changed nothing: the variables come from EKS's own webhook or from the manifest"), true
+	case len(e.unwired()) == 0:
+		return check.New(check.Note, "", "podcreds changed nothing"), true
+	case rule != wiring.RuleNone:
+		return e.missed(rule), true
+	}
+	if event := e.lastEvent(cluster.SaysUnwired); event != nil && !e.associationsKnown() {
+		return check.New(check.Problem, NotWired, "not wired, although its account has an association",
+			"From the webhook's Event "+e.ago(event.LastTimestamp.Time)+": "+event.Message).With(e.readmit()...), true
+	}
+	if !e.associationsKnown() {
+		return check.New(check.Note, "", "no webhook changed it"), true
+	}
+	return check.New(check.Note, "", "left alone by "+ruleText(rule)), true
+}
+
+// forecast stands in for admission when there is no pod yet.
+func (e *evidence) forecast() (check.Check, bool) {
+	rule := e.rule()
+	if result, found := e.agentless(rule == wiring.RuleIRSA || e.usesIRSA() || rule == wiring.RuleEKS && e.facts.Account.Role != ""); found {
+		return result, true
+	}
+	switch {
+	case e.accountMissing:
+		return check.New(check.Problem, NoServiceAccount, "service account "+e.name.String()+" does not exist, so no pod can be created").
+			With(check.Fix{Text: "Create it, or correct serviceAccountName:", Command: e.kubectl("create", "serviceaccount", e.name.Name)}), true
+	case rule == wiring.RuleSkipped && !e.wired() && !e.usesIRSA():
+		return e.skipped(), true
+	case rule == wiring.RuleIRSA && e.associated():
+		return e.outranked(), true
+	case rule == wiring.RuleNone && !e.associationsKnown():
+		return check.New(check.Note, "", "it is wired only if its account has an association"), true
+	case rule == wiring.RuleNone:
+		return check.New(check.Note, "", "it is left alone by "+ruleText(rule)), true
+	}
+	return check.New(check.OK, "", "it falls under "+ruleText(rule)), rule != wiring.RuleIRSA
+}
+
+// platform names the kind of node that has no agent at all, or is empty.
+func (e *evidence) platform() check.Cause {
+	var kind string
+	if e.node != nil {
+		kind = cluster.ComputeType(e.node)
+	}
+	switch {
+	case e.view.Fargate || kind == cluster.Fargate:
+		return Fargate
+	case e.view.Windows || kind == cluster.Windows:
+		return Windows
+	}
+	return ""
+}
+
+// agentless comes first, since no association could help such a pod.
+func (e *evidence) agentless(hasIRSA bool) (check.Check, bool) {
+	platform := e.platform()
+	return check.New(check.Problem, platform, "it runs on "+string(platform)+", where there is no agent, and has no IRSA role").With(check.Fix{
+		Text:    "Give the account an IRSA role, which the SDK assumes through STS with no agent:",
+		Command: e.kubectl("annotate", "serviceaccount", e.name.Name, e.roleAnnotation()+"=ROLE_ARN"),
+	}, e.recreate("Then")), platform != "" && !hasIRSA
+}
+
+func (e *evidence) roleAnnotation() string { return e.settings.AnnotationPrefix + "/role-arn" }
+
+func (e *evidence) skipped() check.Check {
+	if _, static := e.pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
+		return check.New(check.Problem, SkipLabel, "it is a static pod, which admission cannot change and which can have no service account token").
+			With(check.Fix{Text: "Run it as a DaemonSet, or let it use the node's role."})
+	}
+	return check.New(check.Problem, SkipLabel, "left alone because of its label "+wiring.SkipLabel, "The label counts whatever its value is.").
+		With(check.Fix{Text: "Remove the label from the pod's manifest or template."}, e.recreate("Then"))
+}
+
+// unwired names the containers that admission would have wired but did not.
+func (e *evidence) unwired() []string {
+	return slices.DeleteFunc(e.settings.Unwired(e.view), func(name string) bool { return e.Container != "" && name != e.Container })
+}
+
+// missed explains why a rule that applies now left no mark on the pod.
+func (e *evidence) missed(rule wiring.Rule) check.Check {
+	created, config := e.pod.CreationTimestamp.Time, e.install.Config.Value
+	result := check.New(check.Problem, WebhookMissed, "admitted while the webhook was down, slow or unreachable")
+	switch since := e.associatedSince(); {
+	case since.After(created) && rule != wiring.RuleIRSA:
+		result = check.New(check.Problem, AdmittedBeforeAssociation, "admitted "+check.Span(since.Sub(created))+" before its association was created").With(check.Fix{
+			Text:    "With late binding, pods may come first. In most SDKs they can then no longer use the node's role:",
+			Command: e.kubectl("label", "serviceaccount", e.name.Name, wiring.LateBindingLabel+"=true"),
+		})
+	case e.install.Absent():
+		result = check.New(check.Problem, AdmittedBeforeInstall, "admitted with no podcreds webhook in the cluster").
+			With(check.Fix{Text: "Install podcreds first."})
+	case config != nil && config.Metadata.CreationTimestamp.After(created):
+		result = check.New(check.Problem, AdmittedBeforeInstall, "admitted before podcreds was installed")
+	case rule == wiring.RuleIRSA || rule == wiring.RuleLateBinding:
+		result.Summary += ", or before the label or annotation was set"
+	case e.view.Stamp().Rule != "":
+		result.Summary = "admitted while the webhook could not see its association"
+	}
+	result.Details = []string{"A new pod would fall under " + ruleText(rule) + "."}
+	if e.usesIRSA() {
+		result.Details = append(result.Details, "This one has IRSA variables instead, so it may be using another role.")
+	}
+	result.Fixes = append(e.readmit(), result.Fixes...)
+	return result
+}
+
+func (e *evidence) associatedSince() time.Time {
+	current := e.current()
+	if current.Origin == association.EKS {
+		// The zero time, for one that has not been described, blames no order.
+		return e.mirrored.Spec.CreatedAt
+	}
+	return current.ChangedAt
+}
+
+func (e *evidence) readmit() []check.Fix {
+	if e.webhookIsOut {
+		return []check.Fix{{Text: "No webhook replica is Ready now. Mend that first:", Command: e.Command.Podcreds("status")}, e.recreate("Then")}
+	}
+	return []check.Fix{e.recreate("Variables cannot be added to a running pod, so")}
+}
+
+// outranked is for an account whose IRSA role comes before its association in the rules.
+func (e *evidence) outranked() check.Check {
+	current := e.current()
+	result := check.New(check.Problem, ShadowedByIRSA, fmt.Sprintf("the account's IRSA role outranks its %s association", current.Origin))
+	if e.facts.Account.Role == "" {
+		return result.With(check.Fix{Text: "Remove the account's entry from the ConfigMap " + wiring.RoleMapName + "."}, e.recreate("Then"))
+	}
+	return result.With(check.Fix{
+		Text:    "To use the association, remove the account's IRSA role:",
+		Command: e.kubectl("annotate", "serviceaccount", e.name.Name, e.roleAnnotation()+"-"),
+	}, e.recreate("Then"))
+}

@@ -1,0 +1,132 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"podcreds.io/podcreds/cli/check"
+	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/wiring"
+)
+
+// The changes that late binding makes.
+const (
+	becomesWired  = "wired, so it can no longer use the node's role"
+	losesMetadata = "gets " + wiring.EnvMetadataDisabled + "=true"
+)
+
+// tally counts pods by workload.
+type tally map[Workload]int
+
+func (t tally) add(p pod, detail string) {
+	t[Workload{Namespace: p.view.Namespace, Name: p.workload, ServiceAccount: p.view.ServiceAccount, Detail: detail}]++
+}
+
+func (t tally) sorted() []Workload {
+	list := make([]Workload, 0, len(t))
+	for w, pods := range t {
+		w.Pods = pods
+		list = append(list, w)
+	}
+	slices.SortFunc(list, func(a, b Workload) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ServiceAccount, b.ServiceAccount), cmp.Compare(a.Detail, b.Detail))
+	})
+	return list
+}
+
+// sortPods fills in the report's lists. Those that need facts stay empty if some could not be read.
+func (s *state) sortPods(r *Report) {
+	unwired, dependents, changed := tally{}, tally{}, tally{}
+	s.wiredOn = map[string]int{}
+	settings := &s.install.Settings
+	everywhere := *settings
+	everywhere.LateBinding = wiring.All
+	for _, p := range s.pods.Value {
+		statuses, stamp := settings.Inspect(p.view), p.view.Stamp()
+		wired := slices.ContainsFunc(statuses, func(c wiring.Status) bool { return c.Wired })
+		if wired {
+			s.wiredOn[p.node]++
+		}
+		switch {
+		case stamp.Rule != "":
+			s.stamped++
+			dependents.add(p, "rule "+string(stamp.Rule))
+		case wired:
+			dependents.add(p, "wired by EKS or by its manifest")
+		}
+		if s.factsErr != nil {
+			continue
+		}
+
+		name := association.Account{Namespace: p.view.Namespace, Name: p.view.ServiceAccount}
+		facts := s.install.Facts(name, s.accounts[name], s.namespaces[name.Namespace], s.associations.Of(name, s.now))
+		now, then := settings.Decide(p.view, facts), everywhere.Decide(p.view, facts)
+		lacks := len(settings.Unwired(p.view)) > 0
+		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && !p.view.Fargate && !p.view.Windows {
+			unwired.add(p, "rule "+string(now.Rule))
+		}
+		switch {
+		case now == then || !then.Rule.Wires():
+		case lacks && !now.Rule.Wires():
+			changed.add(p, becomesWired)
+		case lacks || usesMetadata(p.view, statuses):
+			changed.add(p, losesMetadata)
+		}
+	}
+	r.UnservedNodes, r.Unwired, r.Dependents, r.LateBindingAll = []Node{}, unwired.sorted(), dependents.sorted(), changed.sorted()
+}
+
+// usesMetadata reports whether a wired container may still reach the instance metadata service.
+func usesMetadata(p *wiring.Pod, statuses []wiring.Status) bool {
+	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
+		if _, decided := c.Lookup(wiring.EnvMetadataDisabled); statuses[i].Wired && !statuses[i].Skipped && !decided {
+			return true
+		}
+	}
+	return false
+}
+
+func size(workloads []Workload) string {
+	var pods int
+	names := map[[2]string]bool{}
+	for _, w := range workloads {
+		pods += w.Pods
+		names[[2]string{w.Namespace, w.Name}] = true
+	}
+	return check.Count(pods, "pod") + " in " + check.Count(len(names), "workload")
+}
+
+func (s *state) unwired(r *Report) check.Check {
+	if err := errors.Join(s.pods.Err, s.factsErr); err != nil {
+		return unreadable(err)
+	}
+	if len(r.Unwired) == 0 {
+		return check.New(check.OK, "", "none among "+check.Count(r.Pods, "pod"))
+	}
+	first := r.Unwired[0]
+	return check.New(check.Problem, UnwiredPods, size(r.Unwired)+", with an association but no wiring").With(check.Fix{
+		Text: "Recreate the pods listed below. To see why one was missed:", Command: s.Command.Podcreds("-n", first.Namespace, "explain", first.Name),
+	})
+}
+
+func (s *state) dependents(r *Report) check.Check {
+	switch {
+	case s.pods.Err != nil:
+		return unreadable(s.pods.Err)
+	case s.install.Absent() && s.stamped > 0:
+		return check.New(check.Problem, NotInstalled, "podcreds is gone, but it wired "+check.Count(s.stamped, "running pod")).
+			With(check.Fix{Text: "Install podcreds again. Or recreate those pods, once EKS's own webhook and AWS's agent can serve them."})
+	}
+	return check.New(check.Note, "", size(r.Dependents))
+}
+
+func (s *state) lateBinding(r *Report) check.Check {
+	if err := errors.Join(s.pods.Err, s.factsErr); err != nil {
+		return unreadable(err)
+	}
+	if s.install.Settings.LateBinding == wiring.All {
+		return check.New(check.Note, "", "on for all pods")
+	}
+	return check.New(check.Note, "", "--late-binding=all would change "+size(r.LateBindingAll))
+}
