@@ -24,7 +24,7 @@ import (
 const (
 	// connectionsPerSource is twice the requests that one pod may have held.
 	connectionsPerSource = 512
-	// connectionsOnNode holds the worst case, full headers on every one, to about 80 MiB.
+	// connectionsOnNode holds the worst case, full headers on every one, to about 50 MiB of heap.
 	connectionsOnNode = 1024
 	// sideConnections is the limit of the probe and metrics ports.
 	sideConnections = 64

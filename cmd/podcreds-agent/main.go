@@ -4,6 +4,7 @@ package main
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"podcreds.io/podcreds/agent"
@@ -11,9 +12,13 @@ import (
 )
 
 func main() {
-	// A node's requests fit on one core many times over, and waking a second thread for each costs more than it does.
+	// A node's requests fit on one core many times over, and waking a second thread costs more than a request does.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
+	}
+	// Under a flood, collect garbage sooner and stay well inside the chart's limit of 128 MiB.
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(64 << 20)
 	}
 	os.Exit(settings.Execute(agent.Command(time.Now)))
 }

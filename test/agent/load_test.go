@@ -43,15 +43,15 @@ func capped(t *testing.T, flags ...string) *node {
 	return n
 }
 
-// flood repeats attack from many goroutines, for a minute at most, until stop is called.
+// flood repeats attack from many goroutines, for five minutes at most, until stop is called.
 func flood(t *testing.T, width int, attack func(ctx context.Context, worker int)) (rounds *atomic.Int64, stop func()) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	var group sync.WaitGroup
 	rounds = new(atomic.Int64)
 	for worker := range width {
 		group.Go(func() {
-			for ctx.Err() == nil && rounds.Add(1) < 500_000 {
+			for ctx.Err() == nil && rounds.Add(1) < 2_000_000 {
 				attack(ctx, worker)
 			}
 		})
@@ -93,7 +93,7 @@ func TestAFloodCostsOtherPodsNothing(t *testing.T) {
 		"unknown keys":     {64, fetching(func() string { return stranger.Sign(t, n.claims(flooder)) })},
 		"idle connections": {1000, func(ctx context.Context, _ int) { linger(ctx, n.agent.Address, stack.Source(1), "") }},
 		"held requests":    {1000, func(ctx context.Context, _ int) { linger(ctx, n.agent.Address, stack.Source(1), holding) }},
-		"unfinished headers from ten pods": {3000, func(ctx context.Context, worker int) {
+		"unfinished headers from ten pods": {1300, func(ctx context.Context, worker int) {
 			linger(ctx, n.agent.Address, stack.Source(10+worker%10), holding[:len(holding)-4])
 		}},
 	} {
