@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
+	"podcreds.io/podcreds/internal/partition"
 	"podcreds.io/podcreds/internal/settings"
 )
 
@@ -36,20 +37,7 @@ func (o *options) loadAWS(ctx context.Context) (aws.Config, error) {
 		if err != nil {
 			return loaded, fmt.Errorf("--compose-role-arn needs instance metadata: %w", err)
 		}
-		o.wiring.RolePrefix = "arn:" + partition(identity.Region) + ":iam::" + identity.AccountID + ":role/"
+		o.wiring.RolePrefix = "arn:" + partition.Of(identity.Region) + ":iam::" + identity.AccountID + ":role/"
 	}
 	return loaded, nil
-}
-
-// partition repeats a table that the SDK keeps internal.
-func partition(region string) string {
-	for prefix, name := range map[string]string{
-		"cn-": "aws-cn", "us-gov-": "aws-us-gov", "eusc-": "aws-eusc",
-		"us-iso-": "aws-iso", "us-isob-": "aws-iso-b", "eu-isoe-": "aws-iso-e", "us-isof-": "aws-iso-f",
-	} {
-		if strings.HasPrefix(region, prefix) {
-			return name
-		}
-	}
-	return "aws"
 }

@@ -134,7 +134,7 @@ func (o *options) validateServing(p *problems, flags *pflag.FlagSet) {
 		p.name("tls-secret", &o.secret, validation.IsDNS1123Subdomain)
 		p.name("webhook-config", &o.configuration, validation.IsDNS1123Subdomain)
 		p.unless(o.certificateLifetime >= 10*time.Second, "certificate-lifetime", "10s or more")
-		p.unless(!flags.Changed("tls-cert") && !flags.Changed("tls-key"), "in-cluster", "false, or --tls-cert and --tls-key would be ignored")
+		p.unless(o.certFile == "" || !flags.Changed("tls-cert"), "in-cluster", "false, or --tls-cert and --tls-key would be ignored")
 	} else {
 		_, err := certs.OpenFiles(o.certFile, o.keyFile, slog.New(slog.DiscardHandler))
 		p.add(err)

@@ -9,6 +9,13 @@ import (
 	"github.com/valyala/fastjson"
 )
 
+// A volume's tokens are searched once for each container, so their number and
+// the length of their paths are bounded. Others count as not being tokens.
+const (
+	maxTokens    = 32
+	maxTokenPath = 255
+)
+
 var parsers fastjson.ParserPool
 
 // UnmarshalJSON reads the view from a whole pod.
@@ -167,8 +174,9 @@ func decodeResources(object *fastjson.Value) Resources {
 func decodeVolume(object *fastjson.Value) Volume {
 	volume := Volume{Name: Text(object, "name")}
 	for _, source := range Field(Field(object, "projected"), "sources").GetArray() {
-		if token := Field(source, "serviceAccountToken"); isObject(token) {
-			volume.Tokens = append(volume.Tokens, ProjectedToken{Audience: Text(token, "audience"), File: Text(token, "path")})
+		token := Field(source, "serviceAccountToken")
+		if file := Text(token, "path"); file != "" && len(file) <= maxTokenPath && len(volume.Tokens) < maxTokens {
+			volume.Tokens = append(volume.Tokens, ProjectedToken{Audience: Text(token, "audience"), File: file})
 		}
 	}
 	return volume

@@ -25,8 +25,12 @@ type Result struct {
 	Warnings []string
 }
 
-// maxWarnings keeps a reply within the 4 KiB of warnings that the API server passes on.
-const maxWarnings = 10
+const (
+	// maxWarnings keeps a reply within the 4 KiB of warnings that the API server passes on.
+	maxWarnings = 10
+	// maxPatchBytes is enough for 1,000 containers. With more, etcd might refuse the pod.
+	maxPatchBytes = 1 << 20
+)
 
 // patcher builds the patch for one pod.
 type patcher struct {
@@ -64,6 +68,9 @@ func (s *Settings) Patch(p *Pod, f Facts, pass Pass) Result {
 	common, skipped := w.commonVariables(), s.skippedContainers(p)
 	wired := w.patchContainers("/spec/initContainers", p.InitContainers, skipped, common, f.Mapped)
 	wired += w.patchContainers("/spec/containers", p.Containers, skipped, common, f.Mapped)
+	if len(w.ops.text) > maxPatchBytes {
+		return Result{Decision: w.Decision, Warnings: []string{"podcreds: the pod is left unwired, because wiring would add more than 1 MiB to it"}}
+	}
 	if w.Rule.Wires() && wired > 0 {
 		// The gate shifts every init container, so it comes after their changes.
 		w.addGate(common)
@@ -139,7 +146,7 @@ func (w *patcher) patchContainers(base string, containers []Container, skipped m
 	all := list{path: base}
 	for i := range containers {
 		c := &containers[i]
-		if skipped[c.Name] {
+		if skipped[c.Name] || len(w.ops.text) > maxPatchBytes {
 			continue
 		}
 		e := edit{vars: append(make([]envJSON, 0, 8), common...)}
@@ -197,14 +204,14 @@ func (w *patcher) wire(c *Container, e *edit) {
 // yet heard of the association. Windows and Fargate have no agent, so there
 // they are the pod's only way to a role.
 func (w *patcher) removeWebIdentity(c *Container, e *edit, role string) {
-	if w.Rule != RuleEKS || role == "" || w.pod.Windows || w.pod.Fargate {
+	if w.Rule != RuleEKS || role == "" || w.pod.Windows || w.pod.Fargate || !c.sets(EnvRoleARN) {
 		return
 	}
 	ours, managed := w.IRSAToken, Defaults().IRSAToken
 	injected := func(v EnvVar) bool {
 		switch v.Name {
 		case EnvRoleARN:
-			return strings.TrimSpace(v.Value) == role || v.Value == literal(role)
+			return strings.TrimSpace(v.Value) == role || strings.ReplaceAll(v.Value, "$$", "$") == role
 		case EnvWebIdentityFile:
 			return v.Value == path.Join(managed.MountPath, managed.File) || v.Value == path.Join(ours.MountPath, ours.File)
 		}

@@ -79,7 +79,12 @@ func (b *budget) take(key kube.Key, now time.Time) verdict {
 	if own == nil {
 		own = new(newBucket(float64(b.all.tokens.Limit()) * namespaceShare))
 	}
-	v := max(own.judge(now, own.lastMiss == key.Name), b.all.judge(now, own.left(now) < 1-reserveShare))
+	overall := b.all.judge(now, own.left(now) < 1-reserveShare)
+	if overall == spent {
+		// Otherwise its bucket would refill while it is turned away, and it would pass for a quiet namespace.
+		own.tokens.AllowN(now, 1)
+	}
+	v := max(own.judge(now, own.lastMiss == key.Name), overall)
 	if v == granted {
 		b.namespaces[key.Namespace] = own
 		own.inFlight++

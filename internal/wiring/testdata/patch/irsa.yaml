@@ -1,0 +1,10 @@
+# IRSA with nothing but a role.
+annotations: {eks.amazonaws.com/role-arn: "APP_ROLE"}
+spec: {containers: [{name: app}]}
+rule: irsa
+want: |
+  container app
+    AWS_ROLE_ARN=APP_ROLE
+    AWS_WEB_IDENTITY_TOKEN_FILE=IRSA_DIR/token
+    mount aws-iam-token at IRSA_DIR
+  volume aws-iam-token: token for sts.amazonaws.com, 86400 s
