@@ -42,6 +42,7 @@ func scenarios() []scenario {
 		{"agent", agentCosts},
 		{"agent-latency", agentLatencies},
 		{"agent-scale", agentScale},
+		{"fan-out", fanOut},
 		{"webhook", webhookCosts},
 		{"webhook-scale", webhookScale},
 		{"mirror", mirrorStart},
