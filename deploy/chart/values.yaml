@@ -34,7 +34,7 @@ agent:
   maxSurge: 10%
   resources:
     requests:
-      cpu: 10m
+      cpu: 5m
       memory: 32Mi
     limits:
       memory: 128Mi

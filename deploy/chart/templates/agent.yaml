@@ -96,16 +96,23 @@ spec:
             {{- end }}
           # Over HTTP the old agent would answer for a broken new one. These reach
           # a socket in the pod's own volume.
+          # Each probe starts a process, so only the first ones are frequent: the
+          # kubelet asks about readiness as soon as this one has passed.
+          startupProbe:
+            exec:
+              command: [/podcreds-agent, probe, --live]
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 120
           readinessProbe:
             exec:
               command: [/podcreds-agent, probe]
-            periodSeconds: 5
-            timeoutSeconds: 5
+            periodSeconds: 10
+            timeoutSeconds: 10
             failureThreshold: 2
           livenessProbe:
             exec:
               command: [/podcreds-agent, probe, --live]
-            initialDelaySeconds: 30
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 4

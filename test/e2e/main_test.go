@@ -1,0 +1,85 @@
+//go:build e2e
+
+// Package e2e runs the built image, from the real chart with its real RBAC, on
+// real kubelets. Only AWS is emulated.
+//
+// A test that only adds workloads uses shared(t) and calls t.Parallel. One that
+// disturbs the install uses a cluster of its own: installed(t), or newCluster(t).
+// Lines that start with "measured:" report times, which no test asserts.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"podcreds.io/podcreds/test/nodes"
+	"podcreds.io/podcreds/test/tools"
+)
+
+const (
+	repository    = "localhost/podcreds"
+	imageTag      = "e2e"
+	workloadImage = "localhost/workload:test"
+)
+
+func TestMain(m *testing.M) { os.Exit(nodes.Main(prepare, m.Run)) }
+
+// prepare does whatever may need the network.
+func prepare(ctx context.Context) error {
+	for _, set := range []string{"clients", "terraform"} {
+		if _, err := tools.Install(ctx, set); err != nil {
+			return err
+		}
+	}
+	if _, err := tools.Find(ctx, "helm"); err != nil {
+		return err
+	}
+	root, err := tools.Root()
+	if err != nil {
+		return err
+	}
+	if out, err := exec.CommandContext(ctx, "go", "-C", root, "mod", "download").CombinedOutput(); err != nil {
+		return fmt.Errorf("go mod download: %w\n%s", err, out)
+	}
+	build := exec.CommandContext(ctx, filepath.Join(root, "scripts", "image.sh"), "archive", repository, nodes.ImageArchive(repository))
+	build.Env = append(os.Environ(), "VERSION="+imageTag, "BUILDER=buildah")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("scripts/image.sh: %w\n%s", err, out)
+	}
+	workload, err := tools.BuildStatic(ctx, "./test/e2e/workload")
+	if err != nil {
+		return err
+	}
+	return nodes.BuildImage(ctx, workloadImage, workload)
+}
+
+var (
+	sharedOnce    sync.Once
+	sharedCluster *cluster
+)
+
+// shared returns an installed cluster that lasts as long as the rig.
+func shared(t *testing.T) *cluster {
+	t.Helper()
+	sharedOnce.Do(func() {
+		c := startCluster(t)
+		c.setUp()
+		sharedCluster = c
+	})
+	if sharedCluster == nil {
+		t.Fatal("the shared cluster did not start")
+	}
+	c := sharedCluster.in(t)
+	t.Cleanup(c.describeFailure)
+	return c
+}
+
+func measured(t *testing.T, format string, args ...any) {
+	t.Helper()
+	t.Logf("measured: "+format, args...)
+}
