@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 
+	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/settings"
-	"podcreds.io/podcreds/internal/telemetry"
 	"podcreds.io/podcreds/internal/version"
 	"podcreds.io/podcreds/webhook/admission"
 	"podcreds.io/podcreds/webhook/certs"
@@ -27,6 +27,7 @@ import (
 	"podcreds.io/podcreds/webhook/leader"
 	"podcreds.io/podcreds/webhook/mirror"
 	"podcreds.io/podcreds/webhook/repair"
+	"podcreds.io/podcreds/webhook/telemetry"
 )
 
 type certificates interface {
@@ -73,6 +74,7 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 	defer stopSources()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { p.facts.Run(serving); return nil })
+	group.Go(func() error { heap.Trim(serving); return nil })
 	group.Go(func() error { p.certs.Run(serving); return nil })
 	group.Go(func() error {
 		defer stopSources()
@@ -92,7 +94,7 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 	if err != nil {
 		return nil, err
 	}
-	p := &program{options: o, log: log, registry: telemetry.NewRegistry("webhook")}
+	p := &program{options: o, log: log, registry: telemetry.NewRegistry()}
 	if p.client, err = kube.NewClient(o.rest); err != nil {
 		return nil, err
 	}

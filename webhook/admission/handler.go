@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/valyala/fastjson"
 
 	"podcreds.io/podcreds/internal/version"
 	"podcreds.io/podcreds/internal/wiring"
@@ -53,34 +52,29 @@ type Config struct {
 type Handler struct {
 	config  Config
 	metrics *metrics
-	scratch sync.Pool
+	buffers sync.Pool
+	parsers *parsers
 	large   chan struct{}
-}
-
-// scratch is the memory that reading or writing one review needs.
-type scratch struct {
-	buffer bytes.Buffer
-	parser fastjson.Parser
 }
 
 // New registers the handler's metrics.
 func New(config Config) *Handler {
-	return &Handler{config: config, metrics: newMetrics(config.Metrics), large: make(chan struct{}, largeSlots)}
+	return &Handler{config: config, metrics: newMetrics(config.Metrics), parsers: newParsers(), large: make(chan struct{}, largeSlots)}
 }
 
-func (h *Handler) borrow() *scratch {
-	s, ok := h.scratch.Get().(*scratch)
+func (h *Handler) borrow() *bytes.Buffer {
+	buffer, ok := h.buffers.Get().(*bytes.Buffer)
 	if !ok {
-		return &scratch{}
+		return &bytes.Buffer{}
 	}
-	s.buffer.Reset()
-	return s
+	buffer.Reset()
+	return buffer
 }
 
 // giveBack drops what a rare large review has grown.
-func (h *Handler) giveBack(s *scratch) {
-	if s.buffer.Cap() <= 4*smallBytes {
-		h.scratch.Put(s)
+func (h *Handler) giveBack(buffer *bytes.Buffer) {
+	if buffer.Cap() <= 2*smallBytes {
+		h.buffers.Put(buffer)
 	}
 }
 
@@ -128,16 +122,16 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request) (review, error) {
 			return review{}, errBusy
 		}
 	}
-	s := h.borrow()
-	defer h.giveBack(s)
-	s.buffer.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
-	if _, err := s.buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxReviewBytes)); err != nil {
+	buffer := h.borrow()
+	defer h.giveBack(buffer)
+	buffer.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
+	if _, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxReviewBytes)); err != nil {
 		if errors.As(err, new(*http.MaxBytesError)) {
 			return review{}, tooLarge()
 		}
 		return review{}, fmt.Errorf("read the body: %w", err)
 	}
-	return parseReview(&s.parser, s.buffer.Bytes())
+	return h.parsers.parse(buffer.Bytes())
 }
 
 func (h *Handler) answer(ctx context.Context, r review) *reply {
@@ -162,15 +156,15 @@ func (h *Handler) answer(ctx context.Context, r review) *reply {
 }
 
 func (h *Handler) write(w http.ResponseWriter, answer *reply) {
-	s := h.borrow()
-	defer h.giveBack(s)
-	_ = json.NewEncoder(&s.buffer).Encode(answer) //nolint:errchkjson // A reply holds only strings and bytes.
+	buffer := h.borrow()
+	defer h.giveBack(buffer)
+	_ = json.NewEncoder(buffer).Encode(answer) //nolint:errchkjson // A reply holds only strings and bytes.
 	h.metrics.answered.Inc()
 	header := w.Header()
 	header["Content-Type"] = []string{"application/json"}
 	// With the length known, a reply of any size goes out unchunked.
-	header["Content-Length"] = []string{strconv.Itoa(s.buffer.Len())}
-	_, _ = w.Write(s.buffer.Bytes())
+	header["Content-Length"] = []string{strconv.Itoa(buffer.Len())}
+	_, _ = w.Write(buffer.Bytes())
 }
 
 // fail logs at debug level only, since anyone who reaches the port can cause it.

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/valyala/fastjson"
 	admissionv1 "k8s.io/api/admission/v1"
 
 	"podcreds.io/podcreds/internal/wiring"
@@ -110,9 +111,9 @@ func TestLargeReviewsTakeTurns(t *testing.T) {
 
 func TestAllocationsDoNotGrowWithThePod(t *testing.T) {
 	allocations := func(size int) float64 {
-		s, body := &scratch{}, sizedReview(size)
+		parser, body := new(fastjson.Parser), sizedReview(size)
 		return testing.AllocsPerRun(20, func() {
-			if r, err := parseReview(&s.parser, body); err != nil || r.pod == nil {
+			if r, err := parseReview(parser, body); err != nil || r.pod == nil {
 				t.Fatal(err)
 			}
 		})

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,9 +13,6 @@ import (
 const (
 	// maxReviewBytes leaves room for escaping in the 3 MiB that the API server accepts.
 	maxReviewBytes = 8 << 20
-	// maxValues bounds the parser, which takes 80 bytes for a value of as little
-	// as 2. The largest pod that etcd stores has about half as many.
-	maxValues = 250_000
 	// maxUIDBytes bounds the one thing that a reply repeats.
 	maxUIDBytes = 128
 
@@ -39,9 +35,6 @@ type review struct {
 // parseReview fails only where no reply can be addressed. Its errors never
 // quote the body, which may hold secrets.
 func parseReview(parser *fastjson.Parser, body []byte) (review, error) {
-	if len(body) > maxValues && bytes.Count(body, []byte(","))+bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) > maxValues {
-		return review{}, fmt.Errorf("%w: it has more than %d JSON values", errTooLarge, maxValues)
-	}
 	root, err := parser.ParseBytes(body)
 	if err != nil {
 		return review{}, fmt.Errorf("the body is not JSON, or nests deeper than %d levels", fastjson.MaxDepth)

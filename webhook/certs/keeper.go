@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (
@@ -89,14 +90,14 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 	var reported string
 	for ctx.Err() == nil {
-		pause, err := k.reconcile(ctx)
+		rest, err := k.reconcile(ctx)
 		switch {
 		case err == nil:
 			reported = ""
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || ctx.Err() != nil:
-			pause = 0
+			rest = 0
 		default:
-			pause = retryPause
+			rest = retryPause
 			k.failure.Store(&err)
 			if err.Error() != reported {
 				reported = err.Error()
@@ -104,11 +105,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			}
 		}
 		time.Sleep(minPause)
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(pause):
-		}
+		pause.For(ctx, rest, changed)
 	}
 }
 
@@ -131,13 +128,8 @@ func (v versioned) Identity() kube.Meta { return v.Metadata }
 func (k *Keeper) watch(ctx context.Context, query kube.Query, changed chan<- struct{}) {
 	kube.NewCache(kube.CacheConfig[versioned, string]{
 		Client: k.config.Client, Log: k.config.Log, Query: query,
-		Keep: func(v *versioned) (string, bool) { return v.Metadata.ResourceVersion, true },
-		OnChange: func(kube.Key) {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		},
+		Keep:     func(v *versioned) (string, bool) { return v.Metadata.ResourceVersion, true },
+		OnChange: func(kube.Key) { pause.Wake(changed) },
 	}).Run(ctx)
 }
 

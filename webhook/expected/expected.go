@@ -14,6 +14,7 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 // Watcher is safe for concurrent use.
@@ -82,13 +83,8 @@ func (w *Watcher) awaitInstall(ctx context.Context, g *group) {
 	for {
 		_, err := w.client.Read(ctx, "/apis/"+resource.Group+"/"+resource.Version)
 		g.uninstalled.Store(apierrors.IsNotFound(err))
-		if err == nil {
+		if err == nil || !pause.For(ctx, installPoll, nil) {
 			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(installPoll):
 		}
 	}
 }
@@ -110,10 +106,7 @@ func (w *Watcher) index(o origin) {
 		}
 		w.byAccount[account][o], w.accounts[o] = spec, account
 	}
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
+	pause.Wake(w.changed)
 }
 
 // Get returns the account's announcement that lasts longest, if one still counts.

@@ -15,10 +15,10 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/telemetry"
 	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/webhook/eksapi"
 	"podcreds.io/podcreds/webhook/expected"
+	"podcreds.io/podcreds/webhook/telemetry"
 )
 
 // Config describes a Store.

@@ -32,6 +32,7 @@ type world struct {
 	fail                   func(name api, page int) string
 	hidden                 association.Account
 	unsettled              bool
+	nodes                  int
 	calls, writes, deletes int
 }
 
@@ -130,6 +131,11 @@ func (o fakeObjects) Put(_ context.Context, spec association.MirroredSpec) error
 func (o fakeObjects) Delete(_ context.Context, a association.Account) error {
 	o.do(func() { delete(o.stored, association.MirroredKey(a)); o.deletes++ })
 	return nil
+}
+
+func (o fakeObjects) Nodes(context.Context) (nodes int, _ error) {
+	o.do(func() { nodes = o.nodes })
+	return nodes, nil
 }
 
 type fakeExpected struct{ *world }

@@ -15,6 +15,7 @@ import (
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/webhook/eksapi"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 // EKS is the association API.
@@ -41,6 +42,8 @@ type Objects interface {
 	All(yield func(kube.Key, association.MirroredSpec) bool)
 	Put(ctx context.Context, spec association.MirroredSpec) error
 	Delete(ctx context.Context, account association.Account) error
+	// Nodes counts the nodes, whose agents watch the collection.
+	Nodes(ctx context.Context) (int, error)
 }
 
 // Config describes a Mirror.
@@ -152,6 +155,8 @@ func (m *Mirror) Run(ctx context.Context, objects Objects) {
 	}
 	t := newTerm(m, objects)
 	defer t.queue.ShutDown()
+	t.setPace(ctx)
+	running.Go(func() { t.paceForever(ctx) })
 	running.Go(func() { t.listForever(ctx) })
 	running.Go(func() { t.describeForever(ctx) })
 	running.Go(func() { t.writeForever(ctx) })
@@ -183,7 +188,7 @@ func (m *Mirror) call(ctx context.Context, name api, try func(context.Context) e
 		if n == maxTries || class != eksapi.Throttled && class != eksapi.Failed {
 			return err
 		}
-		sleep(ctx, firstPause<<(n-1))
+		pause.For(ctx, firstPause<<(n-1), nil)
 	}
 }
 
@@ -203,12 +208,5 @@ func (m *Mirror) note(ctx context.Context, name api, err error) {
 			"action", "eks:"+name, "error", err)
 	default:
 		m.config.Log.Warn("cannot read EKS associations; keeping what is known", "api", name, "error", err)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

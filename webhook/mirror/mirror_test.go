@@ -139,3 +139,20 @@ func TestExpectedComesAndGoes(t *testing.T) {
 		within(t, association.ExpectedFor+6*time.Second, "the other lapses", func() bool { return w.spec(1).Origin == "" })
 	})
 }
+
+func TestWritesFollowTheClustersSize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(3000)
+		w.nodes = 5000
+		w.lead(t)
+		if _, writes, _ := w.cost(30 * time.Second); writes > 310 {
+			t.Errorf("%d writes in 30 s to 5,000 nodes", writes)
+		}
+		w.create(3000, "new")
+		within(t, 10*time.Second, "a create during the first fill", func() bool { return w.spec(3000).RoleARN == "role-new" })
+		w.do(func() { w.nodes = 500 })
+		if _, writes, _ := w.cost(recountEvery); writes < 2500 {
+			t.Errorf("%d writes after the cluster shrank", writes)
+		}
+	})
+}

@@ -76,3 +76,18 @@ func (s *Stored) Delete(ctx context.Context, account association.Account) error 
 	}
 	return err
 }
+
+// Nodes reads a page of one, which tells the size of the rest.
+func (s *Stored) Nodes(ctx context.Context) (int, error) {
+	data, err := s.cluster.REST.Get().AbsPath("/api/v1/nodes").Param("limit", "1").Timeout(callTimeout).DoRaw(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var page struct {
+		Metadata struct {
+			Remaining int `json:"remainingItemCount"`
+		} `json:"metadata"`
+	}
+	err = json.Unmarshal(data, &page)
+	return 1 + page.Metadata.Remaining, err
+}

@@ -6,11 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/client-go/util/workqueue"
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/webhook/eksapi"
 	"podcreds.io/podcreds/webhook/names"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (
@@ -29,6 +31,7 @@ type term struct {
 	*Mirror
 	objects Objects
 	queue   workqueue.TypedRateLimitingInterface[association.Account]
+	pace    *rate.Limiter
 	// arrived wakes the describer.
 	arrived chan struct{}
 
@@ -49,7 +52,8 @@ type entry struct {
 func newTerm(m *Mirror, objects Objects) *term {
 	t := &term{
 		Mirror: m, objects: objects,
-		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[association.Account](firstPause, time.Minute)),
+		queue:   newQueue(),
+		pace:    newPace(),
 		arrived: make(chan struct{}, 1),
 		entries: map[association.Account]*entry{},
 	}
@@ -69,7 +73,7 @@ func (t *term) listForever(ctx context.Context) {
 	for ctx.Err() == nil {
 		next := time.Now().Add(t.config.Interval)
 		t.note(ctx, apiList, t.list(ctx))
-		sleep(ctx, time.Until(next))
+		pause.For(ctx, time.Until(next), nil)
 	}
 }
 
@@ -111,10 +115,7 @@ func (t *term) see(summary eksapi.Summary) {
 		Origin: association.EKS, AssociationID: summary.ID,
 	}}
 	t.queue.AddAfter(summary.Account, describeGrace)
-	select {
-	case t.arrived <- struct{}{}:
-	default:
-	}
+	pause.Wake(t.arrived)
 }
 
 // prune removes what a whole listing lacks. Pages can shift while they are
@@ -157,11 +158,7 @@ func (t *term) describeForever(ctx context.Context) {
 	for ctx.Err() == nil {
 		e, id, wait := t.nextToDescribe()
 		if e == nil {
-			select {
-			case <-ctx.Done():
-			case <-t.arrived:
-			case <-time.After(wait):
-			}
+			pause.For(ctx, wait, t.arrived)
 			continue
 		}
 		var details eksapi.Details
@@ -175,7 +172,7 @@ func (t *term) describeForever(ctx context.Context) {
 			t.record(e, details)
 		case eksapi.Classify(err) != eksapi.NotFound:
 			t.note(ctx, apiDescribe, err)
-			sleep(ctx, t.config.Interval)
+			pause.For(ctx, t.config.Interval, nil)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/wiring"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (
@@ -61,7 +62,7 @@ func KeepStatus(ctx context.Context, cluster Cluster, facts Facts) {
 	running.Go(func() { cache.Run(ctx) })
 	pace := rate.NewLimiter(statusQPS, statusQPS)
 	complain := rate.Sometimes{Interval: time.Minute}
-	for ; ctx.Err() == nil; sleep(ctx, statusInterval) {
+	for pause.For(ctx, statusInterval, nil) {
 		for key, d := range maps.Collect(cache.All) {
 			known, account := facts.Cached(association.Account(key))
 			ready := d.condition(known, account)

@@ -7,16 +7,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/webhook/pause"
 )
-
-// writeQPS paces writes, since each one goes out to every agent.
-const writeQPS = 100
 
 // compareForever queues whatever differs from the stored objects: Expected
 // associations as they come and lapse, and objects that someone else changed.
 func (t *term) compareForever(ctx context.Context) {
-	ticker := time.NewTicker(t.config.Interval)
-	defer ticker.Stop()
 	for {
 		accounts := t.config.Expected.Accounts()
 		for _, spec := range t.objects.All {
@@ -36,12 +32,9 @@ func (t *term) compareForever(ctx context.Context) {
 			}
 		}
 		// One pass serves a whole burst of changes.
-		sleep(ctx, 50*time.Millisecond)
-		select {
-		case <-ctx.Done():
+		pause.For(ctx, 50*time.Millisecond, nil)
+		if !pause.For(ctx, t.config.Interval, t.config.Expected.Changed()) {
 			return
-		case <-ticker.C:
-		case <-t.config.Expected.Changed():
 		}
 	}
 }
@@ -73,14 +66,13 @@ func (t *term) want(account association.Account) (spec association.MirroredSpec,
 }
 
 func (t *term) writeForever(ctx context.Context) {
-	pace := rate.NewLimiter(writeQPS, writeQPS)
 	complain := rate.Sometimes{Interval: time.Minute}
 	for {
 		account, closed := t.queue.Get()
 		if closed || ctx.Err() != nil {
 			return
 		}
-		if err := t.write(ctx, pace, account); err != nil && ctx.Err() == nil {
+		if err := t.write(ctx, account); err != nil && ctx.Err() == nil {
 			complain.Do(func() {
 				t.config.Log.Warn("cannot write a MirroredAssociation; retrying", "account", account.String(), "error", err)
 			})
@@ -92,12 +84,12 @@ func (t *term) writeForever(ctx context.Context) {
 	}
 }
 
-func (t *term) write(ctx context.Context, pace *rate.Limiter, account association.Account) error {
+func (t *term) write(ctx context.Context, account association.Account) error {
 	spec, differs := t.want(account)
 	if !differs {
 		return nil
 	}
-	if err := pace.Wait(ctx); err != nil {
+	if err := t.pace.Wait(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

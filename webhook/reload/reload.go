@@ -5,21 +5,16 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 // Every calls load at each interval until ctx ends, and logs a failure once
 // for as long as it lasts. Polling, unlike inotify, sees every way of replacing
 // a file, the kubelet's swap of a linked directory included.
 func Every(ctx context.Context, interval time.Duration, log *slog.Logger, load func() error) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var reported string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for pause.For(ctx, interval, nil) {
 		switch err := load(); {
 		case err == nil:
 			reported = ""

@@ -19,6 +19,7 @@ import (
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/wiring"
+	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (
@@ -118,15 +119,8 @@ func (r *Repairer) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { t.pods.Run(ctx) })
 	running.Go(func() { t.nodes.Run(ctx) })
-	ticker := time.NewTicker(passInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			t.pass(ctx)
-		}
+	for pause.For(ctx, passInterval, nil) {
+		t.pass(ctx)
 	}
 }
 

@@ -1,9 +1,7 @@
-// Package telemetry defines the metrics that the agent and the webhook both have.
+// Package telemetry defines the metrics that belong to no one part of the webhook.
 package telemetry
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
@@ -12,7 +10,7 @@ import (
 )
 
 // NewRegistry returns a registry with the build, process and Go runtime metrics.
-func NewRegistry(component string) *prometheus.Registry {
+func NewRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
@@ -20,20 +18,14 @@ func NewRegistry(component string) *prometheus.Registry {
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "podcreds_build_info",
 			Help:        "Always 1, labelled with the running version.",
-			ConstLabels: prometheus.Labels{"component": component, "version": version.Version},
+			ConstLabels: prometheus.Labels{"component": "webhook", "version": version.Version},
 		}, func() float64 { return 1 }),
 	)
 	return registry
 }
 
-// Watch is the health of a kube.Cache.
-type Watch interface {
-	Resource() kube.Resource
-	Stale() time.Duration
-}
-
 // RegisterWatches adds podcreds_watch_stale_seconds for each watch.
-func RegisterWatches(registry prometheus.Registerer, watches ...Watch) {
+func RegisterWatches(registry prometheus.Registerer, watches ...kube.Watch) {
 	for _, watch := range watches {
 		registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "podcreds_watch_stale_seconds",
