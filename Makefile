@@ -8,11 +8,16 @@ SOAK_TIME ?= 5m
 SOAK_SEED ?= 0
 FUZZ_TIME ?= 1m
 
+# What ships is built with a Go whose standard library passes `make vuln`. The go
+# command fetches it. RELEASE_GO=local uses the installed one.
+RELEASE_GO ?= go1.27.3
+build install dist image push vuln: export GOTOOLCHAIN = $(RELEASE_GO)
+
 # SDKs fall back to the instance metadata address, which no test may reach.
 demo test soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test lint soak fuzz bench
+.PHONY: help build demo test lint vuln soak fuzz bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,9 +32,15 @@ demo: ## Show the race being won, against a real API server and emulated AWS
 test: ## Run the tests with the race detector
 	go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
 
-lint: ## Run golangci-lint
+lint: vuln ## Run golangci-lint and govulncheck
 	scripts/tools.sh lint
 	.tools/lint/bin/golangci-lint run
+	cd test/clients/gosdks && $(CURDIR)/.tools/lint/bin/golangci-lint run
+
+# A scan by package is stricter than one by symbol, and takes seconds.
+vuln: ## Check the programs against a pinned copy of the Go vulnerability database
+	scripts/tools.sh vuln
+	CGO_ENABLED=0 .tools/vuln/bin/govulncheck -scan package -db 'file://$(CURDIR)/.tools/vuln/db' ./cmd/...
 
 soak: ## Inject random faults under load for SOAK_TIME
 	go test -count=1 -v -timeout 0 ./test/soak -run TestSoak -soak.time $(SOAK_TIME) -soak.seed $(SOAK_SEED)
