@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// lastSeconds of credentials are not owed: the agent dates them from before
+	// The tail of a session is not owed: the agent dates it from before
 	// its call, in whole seconds, and sends none with under a second to run.
-	lastSeconds = 5 * time.Second
+	tail = 5 * time.Second
 	// unsaved is how old credentials may be and yet miss the state directory in a crash.
 	unsaved = 3 * time.Second
 )
@@ -110,7 +110,7 @@ func (r *referee) judgeServed(q request) (string, error) {
 	case q.reply.Expiration.After(session.Expiration):
 		return "", fmt.Errorf("was told %s, but its credentials expire at %s", q.reply.Expiration, session.Expiration)
 	}
-	until, promises := session.Requested.Add(lifetime-lastSeconds), r.promises[q.token]
+	until, promises := session.Requested.Add(lifetime-tail), r.promises[q.token]
 	if q.began.After(r.stoppedAt) && !slices.ContainsFunc(promises, func(p promise) bool { return p.until.Equal(until) }) {
 		r.promises[q.token] = append(promises, promise{q.ended, until})
 	}
