@@ -73,7 +73,9 @@ func (j *Journal) Issued(pod token.Pod, credentials *exchange.Credentials, renew
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !renewal && len(j.told[pod]) > 0 && j.firstInAWhile(pod, report.Served) {
+	if !renewal && j.told[pod] != nil {
+		// The next refusal is news again, so that a pod's latest Event stays true.
+		delete(j.told, pod)
 		j.enqueue(pod, "Normal", report.ReasonRecovered, "service account "+pod.Account.String()+" now has credentials for "+credentials.Role)
 	}
 }
@@ -120,26 +122,16 @@ func (j *Journal) Forget(pod token.Pod) {
 func (j *Journal) warnPod(pod token.Pod, refusal *fault.Error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.firstInAWhile(pod, refusal.Cause) {
-		// The next success is news again.
-		delete(j.told[pod], report.Served)
-		j.enqueue(pod, "Warning", string(refusal.Cause), refusal.Error())
-	}
-}
-
-// firstInAWhile reports whether an Event is due, and notes it. The caller holds mu.
-func (j *Journal) firstInAWhile(pod token.Pod, cause report.Cause) bool {
 	if j.told[pod] == nil {
 		if len(j.told) >= maxRemembered {
-			return false
+			return
 		}
 		j.told[pod] = told{}
 	}
-	if time.Since(j.told[pod][cause]) < repeatAfter {
-		return false
+	if time.Since(j.told[pod][refusal.Cause]) >= repeatAfter {
+		j.told[pod][refusal.Cause] = time.Now()
+		j.enqueue(pod, "Warning", string(refusal.Cause), refusal.Error())
 	}
-	j.told[pod][cause] = time.Now()
-	return true
 }
 
 func (j *Journal) prune() {

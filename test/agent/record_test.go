@@ -129,6 +129,7 @@ func TestARefusalSaysHowToFixItOnceInAnEvent(t *testing.T) {
 	})
 	shared.AWS.Dissociate(n.namespace, "app")
 	n.await(token, "403 NoAssociation")
+	n.awaitEvents(pod, "NoAssociation", "CredentialsIssued", "NoAssociation")
 	if dropped := n.metric("pod_identity_cache_errors", "type=NonRecoverable"); dropped != 1 {
 		t.Errorf("%d dropped credentials counted", dropped)
 	}
