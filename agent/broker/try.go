@@ -75,6 +75,9 @@ func (b *Broker) finish(e *entry, number int, began time.Time, credentials *exch
 		// The Association changed while STS was answering.
 		e.asked = true
 	default:
+		if e.source != nil {
+			e = b.accept(e, now)
+		}
 		b.succeeded(e, credentials, began, now)
 	}
 	b.advance(e, now)
@@ -150,9 +153,6 @@ func (b *Broker) failed(e *entry, failure *fault.Error, now time.Time) {
 }
 
 func (b *Broker) succeeded(e *entry, credentials *exchange.Credentials, began, now time.Time) {
-	if e.source != nil {
-		e = b.accept(e, now)
-	}
 	a, old, recovered := e.account, e.grant, e.failure != nil || e.doubted
 	b.ended(e, report.Exchange{Cause: report.Served, RequestID: credentials.RequestID}, now)
 	if e.backfilling {
@@ -179,7 +179,6 @@ func (b *Broker) succeeded(e *entry, credentials *exchange.Credentials, began, n
 	}
 	// News that came during the try is already in this answer.
 	e.urgent = false
-	b.advance(e, now)
 	if !recovered {
 		return
 	}

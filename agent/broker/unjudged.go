@@ -64,6 +64,10 @@ func (b *Broker) unjudgedFailed(e *entry, failure *fault.Error, now time.Time) b
 
 // accept moves a token that AWS has accepted, and its waiters, to its pod's entry.
 func (b *Broker) accept(e *entry, now time.Time) *entry {
+	// A pod that cycles through more tokens than are remembered would have each judged anew, for nothing.
+	if own := b.entries[e.pod]; own != nil && len(own.tokens) == tokensPerPod && now.Sub(own.endedAt) < unjudgedEvery {
+		e.source.failures.ReserveN(now, 1)
+	}
 	verified := *e.token()
 	verified.Verified = true
 	next := b.podEntry(&verified, now)

@@ -61,3 +61,36 @@ func TestJunkSpendsOnlyItsOwnAddresssBudget(t *testing.T) {
 		w.expect(w.unverified("api", "junk"), "x", oneTrip)
 	})
 }
+
+func TestCyclingThroughGenuineTokensSpendsTheBudgetToo(t *testing.T) {
+	inWorld(t, defaults(), func(t *testing.T, w *world) {
+		w.settled("api", "x")
+		for range 600 {
+			w.ask(w.unverified("api", "one"))
+			time.Sleep(50 * time.Millisecond)
+		}
+		if calls := len(w.calls("", ever)); calls > 40 {
+			t.Errorf("600 tokens of one pod cost %d calls", calls)
+		}
+	})
+}
+
+func TestAnAcceptedTokenJoinsItsPodsEntry(t *testing.T) {
+	inWorld(t, defaults(), func(_ *testing.T, w *world) {
+		// The pod's verified token is held, between two tries, when its other one is accepted.
+		time.AfterFunc(oneTrip+time.Millisecond, func() {
+			w.eksAuthKnows("api", "x")
+			w.ask(w.unverified("api", "one"))
+		})
+		w.expect(w.token("api", "one"), "x", 2*oneTrip+time.Millisecond)
+
+		// Credentials that the mirror doubts are followed up, however their token was judged.
+		w.mirror("api", "y")
+		pod := w.unverified("api", "two")
+		w.Drop(w.token("api", "one").Pod, nil)
+		w.expect(pod, "x", oneTrip)
+		w.eksAuthKnows("api", "y")
+		time.Sleep(3 * time.Second)
+		w.expect(pod, "y", atOnce)
+	})
+}
