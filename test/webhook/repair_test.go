@@ -1,0 +1,253 @@
+package webhook_test
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podcreds.io/podcreds/test/stack"
+	"podcreds.io/podcreds/test/wait"
+)
+
+const repairs = "podcreds_repairs_total"
+
+// repairRig has a webhook that is not registered, so every pod is missed. The
+// test plays the kubelet and the controllers, and an evicted pod stays as terminating.
+type repairRig struct {
+	stack.Must
+	t *testing.T
+	s *stack.Stack
+	// late has late binding, and plain has not. In each the account "app" has an association.
+	late, plain string
+}
+
+type podState struct {
+	kind, owner, revision, node string
+	ready, neverRestarted       bool
+}
+
+func (r repairRig) pod(namespace, name, account string, state podState, change ...func(*corev1.Pod)) *corev1.Pod {
+	r.t.Helper()
+	pod := stack.NewPod(namespace, name, account)
+	pod.Labels = map[string]string{"app": name, "controller-revision-hash": state.revision}
+	pod.Spec.NodeName = cmp.Or(state.node, stack.Node)
+	if state.kind != "" {
+		uid := types.UID(cmp.Or(state.owner, name))
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: state.kind, Name: "owner", UID: uid, Controller: new(true)}}
+	}
+	for _, f := range change {
+		f(pod)
+	}
+	pod = r.Pod(pod)
+	r.setStatus(pod, state)
+	return pod
+}
+
+func (r repairRig) setStatus(pod *corev1.Pod, state podState) {
+	r.t.Helper()
+	ready, restarts := "False", 3
+	if state.ready {
+		ready = "True"
+	}
+	if state.neverRestarted {
+		restarts = 0
+	}
+	status := fmt.Appendf(nil, `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":%q}],
+		"containerStatuses":[{"name":"app","restartCount":%d}]}}`, ready, restarts)
+	ok(r.s.Client.CoreV1().Pods(pod.Namespace).Patch(r.t.Context(), pod.Name, types.MergePatchType, status, metav1.PatchOptions{}, "status"))(r.t)
+}
+
+func (r repairRig) evicted(pod *corev1.Pod) bool {
+	return ok(r.s.Client.CoreV1().Pods(pod.Namespace).Get(r.t.Context(), pod.Name, metav1.GetOptions{}))(r.t).DeletionTimestamp != nil
+}
+
+func (r repairRig) reasons(pod *corev1.Pod) (reasons []string) {
+	for _, event := range ok(r.s.Events(r.t.Context(), pod))(r.t) {
+		reasons = append(reasons, event.Reason)
+	}
+	return reasons
+}
+
+func (r repairRig) awaitEvent(reason string, pods ...*corev1.Pod) {
+	r.t.Helper()
+	for _, pod := range pods {
+		wait.For(r.t, reason+" for "+pod.Name, func() error { return errorIf(!slices.Contains(r.reasons(pod), reason), "no such Event") })
+		if reason == "EvictedForRepair" && !r.evicted(pod) {
+			r.t.Errorf("%s has the Event but is still there", pod.Name)
+		}
+	}
+}
+
+// spared has two more pods repaired in turn, which proves that a whole pass has seen these.
+func (r repairRig) spared(pods ...*corev1.Pod) {
+	r.t.Helper()
+	for range 2 {
+		r.awaitEvent("EvictedForRepair", r.pod(r.late, r.s.Name("marker"), "app", podState{kind: "ReplicaSet"}))
+	}
+	for _, pod := range pods {
+		if r.evicted(pod) {
+			r.t.Errorf("%s was evicted", pod.Name)
+		}
+	}
+}
+
+func TestRepair(t *testing.T) {
+	t.Parallel()
+	s := stack.New(t, stack.Config{})
+	r := repairRig{Must: s.For(t), t: t, s: s}
+	r.late, r.plain = r.Namespace(stack.LateBinding()), r.Namespace(nil)
+	r.Account(r.late, "app", nil)
+	r.Account(r.plain, "app", nil)
+	r.Account(stack.Namespace, "aws-node", nil)
+	r.Account(stack.Namespace, "podcreds", nil)
+	r.Succeed(s.Declare(t.Context(), r.late, "app", "app"))
+	s.AWS.Associate(r.plain, "app", "app")
+	s.AWS.Associate(stack.Namespace, "aws-node", "cni")
+	w := r.Webhook(options())
+
+	r.onlyFailingOwnedPodsAreEvicted(w)
+	w = r.anOwnerIsRepairedOnce(w)
+	r.aBudgetIsRespected(w)
+	r.aPodThatRecoversAtTheLastMomentStays(w)
+	r.evictionWaitsForAReadyWebhook()
+	r.theTaintGoesOnceTheAgentIsReady()
+}
+
+func (r repairRig) onlyFailingOwnedPodsAreEvicted(w *stack.Webhook) {
+	failing := podState{kind: "ReplicaSet"}
+	r.Account(r.late, "unassociated", nil)
+	r.Account(r.late, "irsa", stack.IRSA("app"))
+	r.Succeed(r.s.Declare(r.t.Context(), r.late, "irsa", "app"))
+	annotate := func(key, value string) func(*corev1.Pod) {
+		return func(p *corev1.Pod) { p.Annotations = map[string]string{key: value} }
+	}
+	notMissed := []*corev1.Pod{
+		r.pod(r.late, "unassociated", "unassociated", failing),
+		r.pod(r.late, "irsa", "irsa", failing),
+		r.pod(r.late, "skip-label", "app", failing, func(p *corev1.Pod) { p.Labels["eks.amazonaws.com/skip-pod-identity-webhook"] = "" }),
+		r.pod(r.late, "skip-containers", "app", failing, annotate("eks.amazonaws.com/skip-containers", "app")),
+		r.pod(r.late, "fargate", "app", failing, func(p *corev1.Pod) { p.Spec.SchedulerName = "fargate-scheduler" }),
+	}
+	named := []*corev1.Pod{
+		r.pod(r.late, "ready", "app", podState{kind: "ReplicaSet", ready: true}),
+		r.pod(r.late, "starting", "app", podState{kind: "ReplicaSet", neverRestarted: true}),
+		r.pod(r.late, "stateful", "app", podState{kind: "StatefulSet"}),
+		r.pod(r.late, "bare", "app", podState{}),
+		r.pod(r.late, "opted-out", "app", failing, func(p *corev1.Pod) { p.Labels["podcreds.io/late-binding"] = "false" }),
+		r.pod(r.plain, "not-covered", "app", failing),
+	}
+	r.awaitEvent("NotWired", named...)
+	r.spared(slices.Concat(notMissed, named)...)
+	awaitMetric(r.t, w, float64(len(named)), "podcreds_unwired_pods")
+	awaitMetric(r.t, w, 2, repairs)
+	for _, pod := range notMissed {
+		if reasons := r.reasons(pod); len(reasons) > 0 {
+			r.t.Errorf("%s has Events %v", pod.Name, reasons)
+		}
+	}
+}
+
+func (r repairRig) anOwnerIsRepairedOnce(w *stack.Webhook) *stack.Webhook {
+	cni := func(name, node, revision string) *corev1.Pod {
+		return r.pod(stack.Namespace, name, "aws-node", podState{kind: "DaemonSet", owner: "cni", node: node, revision: revision})
+	}
+	r.awaitEvent("EvictedForRepair", cni("first", "a", "1"), cni("other-node", "b", "1"))
+	replacement := cni("replacement", "a", "1")
+	r.spared(replacement)
+
+	next := r.Webhook(options())
+	r.Succeed(w.Stop())
+	r.spared(replacement)
+	if reasons := r.reasons(replacement); len(reasons) != 1 {
+		r.t.Errorf("after a change of leader the pod has Events %v", reasons)
+	}
+	r.awaitEvent("EvictedForRepair", cni("next-revision", "a", "2"))
+	return next
+}
+
+func (r repairRig) aBudgetIsRespected(w *stack.Webhook) {
+	budgets := r.s.Client.PolicyV1().PodDisruptionBudgets(r.late)
+	budget := ok(budgets.Create(r.t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: "budget"},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "guarded"}}},
+	}, metav1.CreateOptions{}))(r.t)
+	budget.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation, DesiredHealthy: 1}
+	ok(budgets.UpdateStatus(r.t.Context(), budget, metav1.UpdateOptions{}))(r.t)
+	guarded := r.pod(r.late, "guarded", "app", podState{kind: "ReplicaSet"})
+	wait.For(r.t, "a blocked eviction", func() error { return errorIf(r.Metrics(w.Program).Sum(repairs, "result=blocked") == 0, "none") })
+	r.spared(guarded)
+	r.Succeed(budgets.Delete(r.t.Context(), budget.Name, metav1.DeleteOptions{}))
+	r.awaitEvent("EvictedForRepair", guarded)
+}
+
+func (r repairRig) aPodThatRecoversAtTheLastMomentStays(w *stack.Webhook) {
+	var tries atomic.Int64
+	recovered := make(chan struct{})
+	w.Link.Intercept(func(_ http.ResponseWriter, request *http.Request) bool {
+		// The first try is the dry run.
+		if strings.HasSuffix(request.URL.Path, "/recovers/eviction") && tries.Add(1) == 2 {
+			<-recovered
+		}
+		return false
+	})
+	pod := r.pod(r.late, "recovers", "app", podState{kind: "ReplicaSet"})
+	wait.For(r.t, "the eviction", func() error { return errorIf(tries.Load() < 2, "not sent") })
+	r.setStatus(pod, podState{ready: true})
+	close(recovered)
+	r.spared(pod)
+	// The refused eviction has not used up the owner's repair.
+	r.setStatus(pod, podState{})
+	r.awaitEvent("EvictedForRepair", pod)
+}
+
+func component(name string) func(*corev1.Pod) {
+	return func(p *corev1.Pod) {
+		p.Labels["app.kubernetes.io/name"], p.Labels["app.kubernetes.io/component"] = "podcreds", name
+	}
+}
+
+func (r repairRig) evictionWaitsForAReadyWebhook() {
+	own := r.pod(stack.Namespace, "webhook", "podcreds", podState{}, component("webhook"))
+	pod := r.pod(r.late, "waits", "app", podState{kind: "ReplicaSet"})
+	for range 2 {
+		r.awaitEvent("NotWired", r.pod(r.late, r.s.Name("marker"), "app", podState{}))
+	}
+	if r.evicted(pod) {
+		r.t.Error("a pod was evicted while nothing could admit its replacement")
+	}
+	r.setStatus(own, podState{ready: true})
+	r.awaitEvent("EvictedForRepair", pod)
+}
+
+func (r repairRig) theTaintGoesOnceTheAgentIsReady() {
+	nodes := r.s.Client.CoreV1().Nodes()
+	taints := func(name string) (keys string) {
+		for _, taint := range ok(nodes.Get(r.t.Context(), name, metav1.GetOptions{}))(r.t).Spec.Taints {
+			keys += taint.Key + " "
+		}
+		return keys
+	}
+	const ours, others = "podcreds.io/agent-not-ready", "example.com/gpu node.kubernetes.io/not-ready "
+	ok(nodes.Create(r.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "fresh"}, Spec: corev1.NodeSpec{Taints: []corev1.Taint{
+		{Key: ours, Effect: "NoSchedule"}, {Key: "example.com/gpu", Effect: "NoSchedule"}, {Key: ours, Effect: "NoExecute"},
+	}}}, metav1.CreateOptions{}))(r.t)
+	before := taints("fresh")
+	agent := r.pod(stack.Namespace, "agent", "podcreds", podState{node: "fresh"}, component("agent"))
+	r.pod(stack.Namespace, "agent-elsewhere", "podcreds", podState{node: "other", ready: true}, component("agent"))
+	r.pod(r.plain, "look-alike", "app", podState{node: "fresh", ready: true}, component("agent"))
+	r.spared()
+	if got := taints("fresh"); got != before {
+		r.t.Errorf("with no Ready agent the taints became %q", got)
+	}
+	r.setStatus(agent, podState{ready: true})
+	wait.For(r.t, "the taint to go", func() error { return errorIf(taints("fresh") != others, taints("fresh")) })
+}
