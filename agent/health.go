@@ -79,7 +79,7 @@ func (h *health) handler() http.Handler {
 			answer.NotReady, answer.Standby = err.Error(), errors.Is(err, listen.ErrStandby)
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(answer) //nolint:errchkjson // A client that has gone needs nothing more.
+		_ = json.NewEncoder(w).Encode(answer)
 	})
 	return routes
 }

@@ -73,7 +73,7 @@ type Config struct {
 type Broker struct {
 	config Config
 	// lifetime ends every try when Run returns.
-	lifetime context.Context //nolint:containedctx // Tries outlive the requests that cause them.
+	lifetime context.Context // Tries outlive the requests that cause them.
 	stop     context.CancelFunc
 	tries    sync.WaitGroup
 	// unsaved wakes Run when dirty has something new.

@@ -55,7 +55,7 @@ func (g *grant) shortBody(now time.Time) []byte {
 
 func render(credentials *exchange.Credentials, expires time.Time) []byte {
 	// A struct of strings always encodes.
-	body, _ := json.Marshal(struct { //nolint:errchkjson,gosec // The secrets are the point of this answer.
+	body, _ := json.Marshal(struct {
 		AccessKeyID     string `json:"AccessKeyId"`
 		SecretAccessKey string `json:"SecretAccessKey"`
 		Token           string `json:"Token"`

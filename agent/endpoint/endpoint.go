@@ -138,7 +138,7 @@ func (e *endpoint) authenticate(r *http.Request) (*token.Token, *fault.Error) {
 
 func (e *endpoint) writeError(w http.ResponseWriter, status int, body ErrorBody) {
 	// A struct of strings always encodes.
-	data, _ := json.Marshal(body) //nolint:errchkjson // See above.
+	data, _ := json.Marshal(body)
 	e.write(w, status, data)
 }
 
@@ -149,5 +149,5 @@ func (e *endpoint) write(w http.ResponseWriter, status int, body []byte) {
 	header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	w.WriteHeader(status)
 	// A client that has gone needs nothing more.
-	_, _ = w.Write(body)
+	_, _ = w.Write(body) //nolint:gosec // It is encoded JSON, and is sent as such.
 }

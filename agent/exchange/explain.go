@@ -93,7 +93,7 @@ func (c call) advice(cause report.Cause) string {
 	if c.api == eksAPI {
 		service = "EKS Auth"
 	}
-	switch cause { //nolint:exhaustive // AWS's answers have only these causes.
+	switch cause {
 	case report.NoAssociation:
 		return fmt.Sprintf("%s has no association in cluster %s, or a new one has not reached EKS Auth yet. Create one with "+
 			"`aws eks create-pod-identity-association --cluster-name %[2]s --namespace %s --service-account %s --role-arn ROLE_ARN`, "+

@@ -19,7 +19,7 @@ import (
 
 const (
 	urlVariable   = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
-	tokenVariable = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" //nolint:gosec // It is a variable's name.
+	tokenVariable = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
 	pause         = 250 * time.Millisecond
 	// A node whose agent has not run yet lacks the address, and a dial may then go unanswered.
 	dialTimeout   = 2 * time.Second
@@ -63,7 +63,7 @@ func Wait(ctx context.Context, timeout time.Duration, progress io.Writer) error 
 
 // ask returns an error along with a name for its kind.
 func ask(ctx context.Context, client *http.Client, url, tokenFile string) (string, error) {
-	token, err := os.ReadFile(tokenFile) //nolint:gosec // The pod names its own token.
+	token, err := os.ReadFile(tokenFile)
 	if err != nil {
 		return "token", fmt.Errorf("read the token: %w", err)
 	}

@@ -15,8 +15,9 @@ import (
 const (
 	// Name is the AWS agent's too, so either agent works with the link that the other made.
 	Name = "pod-id-link0"
-	// IPv4 and IPv6 are the addresses to which SDKs will send a token over plain HTTP.
+	// IPv4 is one of the few addresses to which SDKs will send a token over plain HTTP.
 	IPv4 = "169.254.170.23"
+	// IPv6 is another.
 	IPv6 = "fd00:ec2::23"
 )
 

@@ -53,6 +53,6 @@ func steer(listener *net.TCPListener, socket uint32) error {
 
 func control(raw syscall.RawConn, do func(fd int) error) error {
 	var failure error
-	err := raw.Control(func(fd uintptr) { failure = do(int(fd)) }) //nolint:gosec // A descriptor fits an int.
+	err := raw.Control(func(fd uintptr) { failure = do(int(fd)) })
 	return errors.Join(err, failure)
 }

@@ -31,7 +31,7 @@ type Dir struct {
 // Binding goes into every checksum, so files written under another one do not load.
 func Open(path, binding string, log *slog.Logger) (*Dir, error) {
 	if path == "" {
-		return nil, nil //nolint:nilnil // A nil Dir is valid.
+		return nil, nil
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("--state-dir: %w", err)
@@ -67,7 +67,7 @@ func Load[T any](d *Dir, name string) (T, bool) {
 	if d == nil {
 		return none, false
 	}
-	file, err := os.Open(filepath.Join(d.path, name)) //nolint:gosec // The name comes from the agent or from Names.
+	file, err := os.Open(filepath.Join(d.path, name))
 	if err != nil {
 		return none, false
 	}

@@ -137,7 +137,7 @@ func (c *Cache[V]) Fill(ctx context.Context, key Key) error {
 	if err := c.Err(); apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return err
 	}
-	read, err := c.source.get(ctx, key)
+	read, err := c.source.Get(ctx, key)
 	if err != nil {
 		return err
 	}

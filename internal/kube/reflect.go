@@ -71,7 +71,7 @@ func (r *reflected[V]) ListWithContext(ctx context.Context, options metav1.ListO
 		defer c.mu.RUnlock()
 		return slices.Collect(maps.Keys(c.tracked))
 	}
-	result, err := c.source.list(ctx, options.ResourceVersion, tracked)
+	result, err := c.source.List(ctx, options.ResourceVersion, tracked)
 	if err != nil {
 		c.observe(ctx, err)
 		return nil, err
@@ -81,7 +81,7 @@ func (r *reflected[V]) ListWithContext(ctx context.Context, options metav1.ListO
 }
 
 func (r *reflected[V]) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	decoder, err := r.cache.source.watch(ctx, options, r.cache.watchClosed)
+	decoder, err := r.cache.source.Watch(ctx, options, r.cache.watchClosed)
 	r.cache.observe(ctx, err)
 	if err != nil {
 		return nil, err

@@ -14,9 +14,9 @@ import (
 
 // source hides the wire type from a Cache.
 type source[V comparable] interface {
-	get(ctx context.Context, key Key) (*item[V], error)
-	list(ctx context.Context, version string, tracked func() []Key) (listing[V], error)
-	watch(ctx context.Context, options metav1.ListOptions, closed func()) (*events, error)
+	Get(ctx context.Context, key Key) (*item[V], error)
+	List(ctx context.Context, version string, tracked func() []Key) (listing[V], error)
+	Watch(ctx context.Context, options metav1.ListOptions, closed func()) (*events, error)
 }
 
 type typedSource[W Object, V comparable] struct {
@@ -28,7 +28,7 @@ func (s typedSource[W, V]) reduce(object *W) *item[V] {
 	return &item[V]{meta: (*object).Identity(), value: value, present: present}
 }
 
-func (s typedSource[W, V]) get(ctx context.Context, key Key) (*item[V], error) {
+func (s typedSource[W, V]) Get(ctx context.Context, key Key) (*item[V], error) {
 	object, err := Get[W](ctx, s.Client, s.Query.Resource, key)
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return &item[V]{meta: Meta{Namespace: key.Namespace, Name: key.Name}}, nil
@@ -39,7 +39,7 @@ func (s typedSource[W, V]) get(ctx context.Context, key Key) (*item[V], error) {
 	return s.reduce(object), nil
 }
 
-func (s typedSource[W, V]) list(ctx context.Context, version string, tracked func() []Key) (listing[V], error) {
+func (s typedSource[W, V]) List(ctx context.Context, version string, tracked func() []Key) (listing[V], error) {
 	result := listing[V]{values: map[Key]V{}, whole: true}
 	keep := func(next *item[V]) {
 		if next.present {
@@ -58,7 +58,7 @@ func (s typedSource[W, V]) list(ctx context.Context, version string, tracked fun
 		if rest := first.RemainingItemCount; rest == nil || *rest >= s.ListUpTo {
 			result.whole, result.read = false, tracked()
 			for _, key := range result.read {
-				next, err := s.get(ctx, key)
+				next, err := s.Get(ctx, key)
 				if err != nil {
 					return result, err
 				}
@@ -73,7 +73,7 @@ func (s typedSource[W, V]) list(ctx context.Context, version string, tracked fun
 	return result, err
 }
 
-func (s typedSource[W, V]) watch(ctx context.Context, options metav1.ListOptions, closed func()) (*events, error) {
+func (s typedSource[W, V]) Watch(ctx context.Context, options metav1.ListOptions, closed func()) (*events, error) {
 	stream, err := s.Client.query(s.Query, "PartialObjectMetadata", map[string]string{
 		"watch":               "true",
 		"allowWatchBookmarks": "true",
