@@ -106,7 +106,7 @@ func (s *state) unwired(r *Report) check.Check {
 	}
 	first := r.Unwired[0]
 	return check.New(check.Problem, UnwiredPods, size(r.Unwired)+", with an association but no wiring").With(check.Fix{
-		Text: "Recreate the pods listed below. To see why one was missed:", Command: s.Command.Podcreds("-n", first.Namespace, "explain", first.Name),
+		Text: "Recreate the pods listed below. To see why one was missed:", Command: s.Command.Podcreds("-n", first.Namespace, "explain", "sa/"+first.ServiceAccount),
 	})
 }
 

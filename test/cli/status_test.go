@@ -80,7 +80,7 @@ func TestStatusFromBeforeInstallToAfterRemoval(t *testing.T) {
 	lists(healthy.LateBindingAll, api, worker)
 
 	s.AWS.Associate(ns, "plain", "late")
-	unwired := says(1, "3 pods in 2 workloads, with an association but no wiring", "podcreds -n "+ns+" explain deployment/api").Unwired
+	unwired := says(1, "3 pods in 2 workloads, with an association but no wiring", "podcreds -n "+ns+" explain sa/plain").Unwired
 	lists(unwired, status.Workload{Namespace: ns, Name: "deployment/api", ServiceAccount: "plain", Pods: 2, Detail: "rule eks"}, status.Workload{
 		Namespace: ns, Name: "pod/on-host", ServiceAccount: "plain", Pods: 1, Detail: "rule eks",
 	})
