@@ -37,7 +37,7 @@ func (c *Client) Ask(ctx context.Context, agent *corev1.Pod, pod types.UID) (*re
 	go func() { done <- Result(c.ask(ctx, agent, pod)) }()
 	select {
 	case answer := <-done:
-		return answer.Value, named(answer.Err, "create", "pods/portforward", agent.Namespace)
+		return answer.Value, answer.Err
 	case <-ctx.Done():
 		return nil, fmt.Errorf("no answer by port-forward within %s", askTimeout)
 	}
@@ -98,7 +98,14 @@ func (c *Client) forward(agent *corev1.Pod) (httpstream.Connection, error) {
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
 	connection, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
-	return connection, err
+	// The dialer keeps only the text of the server's refusal.
+	if err != nil && strings.Contains(err.Error(), " is forbidden: ") {
+		return nil, &DeniedError{"create", "pods/portforward", agent.Namespace}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the port-forward failed: %w", err)
+	}
+	return connection, nil
 }
 
 // probePort reads the port from the agent's own settings.

@@ -94,7 +94,7 @@ func (e *evidence) none() check.Check {
 		result.Details = append(result.Details, "An association serves one account in one namespace, and cannot be moved.")
 	}
 	if len(accounts) > 0 {
-		result.Fixes = append(result.Fixes, check.Fix{Text: "If the pod was meant to use an account that has one (" + few(accounts) + "), set its serviceAccountName."})
+		result.Details = append(result.Details, "Accounts here that have one, in case serviceAccountName is wrong: "+few(accounts)+".")
 	}
 	result = result.With(e.create("Create")...)
 	switch {

@@ -34,7 +34,7 @@ func (e *evidence) suspects() []check.Fix {
 		}
 	}
 	fixes = slices.Concat(fixes, e.networkSuspects(false), e.hiddenVariables())
-	return append(fixes, check.Fix{Cause: OldSDK, Text: "SDKs from before November 2023 refuse the agent's address, and say so in the program's log. Upgrade the SDK:",
+	return append(fixes, check.Fix{Cause: OldSDK, Text: "SDKs from before November 2023 refuse the agent's address, and say so in the program's log. If this finds such a line, upgrade the SDK:",
 		Command: e.kubectl("logs", e.pod.Name, "--all-containers") + " | " + check.Shell("grep", "-F", e.address().Addr().String())})
 }
 

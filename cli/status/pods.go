@@ -88,6 +88,9 @@ func usesMetadata(p *wiring.Pod, statuses []wiring.Status) bool {
 }
 
 func size(workloads []Workload) string {
+	if len(workloads) == 0 {
+		return "no pods"
+	}
 	var pods int
 	names := map[[2]string]bool{}
 	for _, w := range workloads {

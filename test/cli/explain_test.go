@@ -99,7 +99,7 @@ func TestTenantGetsTheAgentsAnswerFromEvents(t *testing.T) {
 	provider := strings.TrimPrefix(controlplane.Issuer, "https://")
 	subject := `:sub": "system:serviceaccount:` + ns + `:declared"`
 	explains(t, as("declared"), "TrustRefused", 1, "The trust policy of "+role+" needs", subject)
-	explains(t, []string{"-n", ns, "declared"}, "TrustRefused", 1, "Declared association gives "+role, "from the pod's Events, not from the agent",
+	explains(t, []string{"-n", ns, "declared"}, "TrustRefused", 1, "Declared association gives "+role, "from the pod's Events, not from the agent: the port-forward failed",
 		`"Federated": "arn:aws:iam::`+awsemu.AccountID+`:oidc-provider/`+provider+`"`, provider+subject, provider+`:aud": "pods.eks.amazonaws.com"`)
 }
 
@@ -112,7 +112,7 @@ func TestPodThatCameFirst(t *testing.T) {
 	must.Pod(replica(ns, "api-1", "api", ns))
 	admin, user := []string{"-n", ns, "api-1"}, []string{"-n", ns, "api-1", "--as", tenant(t, ns)}
 	restart := "kubectl -n " + ns + " rollout restart deployment/api"
-	explains(t, admin, "NoAssociation", 1, "rule none", "(neighbour)", restart)
+	explains(t, admin, "NoAssociation", 1, "rule none", "is wrong: neighbour.", restart)
 	explains(t, user, explain.NotWired, 1, "is not known", "create-pod-identity-association", restart)
 
 	shared.AWS.Associate("elsewhere", ns, "api")

@@ -120,7 +120,7 @@ func TestMissingRightsAreNamed(t *testing.T) {
 	if strings.Contains(r.stdout, "not installed") {
 		t.Errorf("a missing right is taken for a missing install: %s", r)
 	}
-	podcreds(t, "status", "-n", ns, "--as", tenant(t, ns)).want(t, 3, "you may not list mirroredassociations.podcreds.io", "0 pods in 0 workloads")
+	podcreds(t, "status", "-n", ns, "--as", tenant(t, ns)).want(t, 3, "you may not list mirroredassociations.podcreds.io", "dependents    no pods")
 }
 
 func TestColourOnlyOnATerminalWithoutNoColor(t *testing.T) {
