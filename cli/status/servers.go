@@ -40,7 +40,7 @@ func (s *state) versions(r *Report) check.Check {
 	}
 	all := maps.Clone(v.Webhook)
 	maps.Copy(all, v.Agent)
-	if leader := s.install.Leader.Value; leader != nil && len(v.Webhook) == 0 {
+	if leader := s.install.Leader.Value; leader != nil && leader.Active() && len(v.Webhook) == 0 {
 		v.Webhook[leader.Version] = 1
 	}
 	summary += describeVersions("webhook", v.Webhook) + describeVersions("agent", v.Agent)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -65,9 +66,11 @@ func BenchmarkLargeCluster(b *testing.B) {
 	}
 
 	b.Run("status", func(b *testing.B) {
+		var cpu time.Duration
 		for b.Loop() {
-			podcreds(b, "status").want(b, 1, "no agent pod")
+			cpu += podcreds(b, "status").want(b, 1, "no agent pod").cpu
 		}
+		b.ReportMetric(cpu.Seconds()/float64(b.N), "CPU-s/op")
 		b.ReportMetric(float64(size.Load())/(workloads*replicas), "JSON-bytes/pod")
 	})
 	b.Run("explain", func(b *testing.B) {

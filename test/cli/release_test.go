@@ -40,7 +40,7 @@ func TestInstall(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "go bin")
 	for range 2 {
-		inCheckout(t, []string{"GOBIN=" + dir}, "make", "install", "VERSION=v1.2.3")
+		inCheckout(t, []string{"GOBIN=" + dir}, "make", "install", "VERSION=v1.2.3", "RELEASE_GO=local")
 	}
 	worksFrom(t, dir)
 }
@@ -49,7 +49,7 @@ func TestInstall(t *testing.T) {
 func TestDist(t *testing.T) {
 	t.Parallel()
 	dist, unpacked := t.TempDir(), t.TempDir()
-	inCheckout(t, nil, "make", "dist", "VERSION=v1.2.3", "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
+	inCheckout(t, nil, "make", "dist", "VERSION=v1.2.3", "RELEASE_GO=local", "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	archive := "podcreds_v1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH + ".tar.gz"
 	script := `cd "$1" && sha256sum --check podcreds_v1.2.3_checksums.txt && tar -xzvf "$2" -C "$3"`
 	run(t, []string{"PATH=" + os.Getenv("PATH")}, tools.Path(t, "sh"), "-c", script, "sh", dist, archive, unpacked).want(t, 0, archive+": OK", "LICENSE")
