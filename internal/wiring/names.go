@@ -42,7 +42,7 @@ const (
 // The environment variables that wiring sets or must respect.
 const (
 	EnvFullURI          = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
-	EnvTokenFile        = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" //nolint:gosec // A variable's name.
+	EnvTokenFile        = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
 	EnvRoleARN          = "AWS_ROLE_ARN"
 	EnvWebIdentityFile  = "AWS_WEB_IDENTITY_TOKEN_FILE"
 	EnvRegion           = "AWS_REGION"

@@ -78,7 +78,7 @@ func (i *Identities) load() error {
 }
 
 func readLimited(path string) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // The operator names the file.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -52,6 +52,6 @@ func (t *term) record(ctx context.Context, m missed, reason, message string) boo
 	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return true
 	}
-	t.warn(ctx, "cannot record an Event", m.key, err)
+	t.warn(ctx, "record an Event", m.key, err)
 	return false
 }

@@ -48,7 +48,7 @@ func (t *term) evictSome(ctx context.Context, found []missed) {
 			t.results.WithLabelValues(resultBlocked).Inc()
 		default:
 			t.results.WithLabelValues(resultFailed).Inc()
-			t.warn(ctx, "cannot evict an unwired pod; retrying", m.key, err)
+			t.warn(ctx, "evict the pod", m.key, err)
 		}
 		state.retryAt = time.Now().Add(retryAfter)
 		t.progress[m.uid] = state
@@ -78,7 +78,7 @@ func (t *term) evict(ctx context.Context, m missed) error {
 	if apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		// Only after a clear refusal is it certain that nothing was evicted.
 		if undo := t.ledger.remove(ctx, m.failing); undo != nil {
-			t.warn(ctx, "cannot take a refused eviction off the ledger", m.key, undo)
+			t.warn(ctx, "take a refused eviction off the ledger", m.key, undo)
 		}
 	}
 	return err

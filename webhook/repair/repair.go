@@ -178,8 +178,10 @@ func (t *term) judge(key kube.Key, p pod) (missed, bool) {
 }
 
 // warn drops the errors of a term that is ending, and repeats at most once a minute.
-func (t *term) warn(ctx context.Context, message string, key kube.Key, err error) {
+func (t *term) warn(ctx context.Context, step string, key kube.Key, err error) {
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		t.complain.Do(func() { t.config.Log.WarnContext(ctx, message, "object", key.String(), "error", err) })
+		t.complain.Do(func() {
+			t.config.Log.WarnContext(ctx, "a repair step failed", "step", step, "object", key.String(), "error", err)
+		})
 	}
 }

@@ -53,7 +53,7 @@ func (t *term) untaint(ctx context.Context, served map[string]bool) {
 		case err == nil:
 			t.config.Log.InfoContext(ctx, "removed the start-up taint", "node", key.Name)
 		case !apierrors.IsInvalid(err) && !apierrors.IsNotFound(err):
-			t.warn(ctx, "cannot remove the start-up taint; retrying", key, err)
+			t.warn(ctx, "remove the start-up taint", key, err)
 		}
 	}
 }
