@@ -24,7 +24,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	manifest, err := os.ReadFile("testdata/pod.yaml")
 	must.Succeed(err)
 	var model corev1.Pod
-	must.Succeed(yaml.UnmarshalStrict(manifest, &model))
+	must.Succeed(yaml.Unmarshal(manifest, &model))
 
 	var names []string
 	for range namespaces {
