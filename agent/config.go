@@ -31,6 +31,7 @@ type config struct {
 	stateDir          string
 	policy            broker.Policy
 
+	initialize                   bool
 	hosts                        []string
 	metricsHost                  string
 	port, probePort, metricsPort uint16
@@ -59,6 +60,7 @@ func (c *config) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.policy.MaxPods, "max-cache-size", 2000, "most pods whose credentials are kept; 0 turns caching off")
 	flags.IntVar(&c.policy.RenewalsPerSecond, "max-service-qps", 3, "scheduled renewals per second")
 
+	flags.BoolVar(&c.initialize, "initialize", false, "give the node the link-local addresses just before listening, then drop NET_ADMIN")
 	flags.StringSliceVarP(&c.hosts, "bind-hosts", "b", []string{link.IPv4, "[" + link.IPv6 + "]"}, "addresses to serve credentials on")
 	flags.Uint16VarP(&c.port, "port", "p", 80, "port for credentials")
 	flags.Uint16Var(&c.probePort, "probe-port", 2703, "localhost port for /healthz, /readyz and podcreds explain")

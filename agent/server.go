@@ -13,6 +13,7 @@ import (
 	"podcreds.io/podcreds/agent/endpoint"
 	"podcreds.io/podcreds/agent/exchange"
 	"podcreds.io/podcreds/agent/journal"
+	"podcreds.io/podcreds/agent/link"
 	"podcreds.io/podcreds/agent/listen"
 	"podcreds.io/podcreds/agent/metrics"
 	"podcreds.io/podcreds/agent/state"
@@ -46,6 +47,13 @@ func serve(ctx context.Context, c *config, now func() time.Time, log *slog.Logge
 		return err
 	}
 	log.Info("starting", "version", version.Version, "cluster", c.cluster, "node", c.node)
+	// An address with no listener refuses connections, where a missing one is only silent.
+	// aws-node spends all its tries in the second that a separate init container leaves between the two.
+	if c.initialize {
+		if err := errors.Join(link.Ensure(log), link.DropNetAdmin()); err != nil {
+			return err
+		}
+	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var group sync.WaitGroup
 	for _, run := range s.tasks {
