@@ -1,7 +1,7 @@
 # `docker build .` compiles in a container. `make image` compiles with the local Go
 # and passes FILES=prebuilt, which needs no base image and so no registry.
 ARG FILES=compiled
-ARG GO_IMAGE=docker.io/library/golang:1.26
+ARG GO_IMAGE=golang:1.27
 
 FROM --platform=$BUILDPLATFORM ${GO_IMAGE} AS compiler
 WORKDIR /src

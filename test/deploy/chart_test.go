@@ -135,8 +135,8 @@ func TestPodsHaveFewRights(t *testing.T) {
 		}
 	}
 	want := map[string][]string{
-		"agent":   {"initialize NET_ADMIN", "agent NET_BIND_SERVICE"},
-		"hybrid":  {"initialize NET_ADMIN", "agent NET_BIND_SERVICE", "/eks-hybrid/.aws"},
+		"agent":   {"agent NET_ADMIN", "agent NET_BIND_SERVICE"},
+		"hybrid":  {"agent NET_ADMIN", "agent NET_BIND_SERVICE", "/eks-hybrid/.aws"},
 		"webhook": {"port https", "port metrics"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

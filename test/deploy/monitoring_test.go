@@ -61,7 +61,7 @@ func TestAgentTargets(t *testing.T) {
 	}
 	rules := strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(monitor.Spec.PodMetricsEndpoints[0].Relabelings))
 	config := "scrape_configs:\n- job_name: pods\n  relabel_configs: " + rules + "\n  static_configs:\n"
-	for ip, container := range map[string]string{"192.0.2.1": "agent", "2001:db8::1": "agent", "192.0.2.2": "initialize"} {
+	for ip, container := range map[string]string{"192.0.2.1": "agent", "2001:db8::1": "agent", "192.0.2.2": "sidecar"} {
 		config += fmt.Sprintf("  - {targets: [unset], labels: {__meta_kubernetes_pod_ip: %q, __meta_kubernetes_pod_container_name: %s, __meta_kubernetes_pod_node_name: one}}\n", ip, container)
 	}
 	// This only lists the targets. It scrapes nothing.

@@ -109,6 +109,15 @@ func TestOneNode(t *testing.T) {
 	c.check(contains(c.helm("--wait"), "The webhook has one replica"))
 	measured(t, "helm install --wait %s", since(start))
 
+	t.Run("the agent keeps one capability", func(t *testing.T) {
+		// The node's /proc shows only its own processes.
+		script := `cd "$(dirname "$(grep -lsxz server /proc/[0-9]*/cmdline)")" && grep -h CapPrm task/*/status | sort -u`
+		got, err := node.Run(t.Context(), "sh", "-c", script)
+		if want := "CapPrm:\t0000000000000400"; err != nil || got != want {
+			t.Errorf("its threads have %q (%v), want only NET_BIND_SERVICE", got, err)
+		}
+	})
+
 	t.Run("IPv6", func(t *testing.T) {
 		c := c.in(t)
 		c.helm("ipFamily=ipv6")

@@ -60,7 +60,7 @@ func noIPv6AndHealthPortTaken(c *cluster) {
 	c.expectWorks("no-ipv6", node.Name)
 	logs := c.logs(agent)
 	for _, warning := range []string{"IPv6 is not available", "cannot listen"} {
-		if count := strings.Count(logs, warning); count != 1 {
+		if count := strings.Count(logs, `"level":"WARN","msg":"`+warning); count != 1 {
 			c.t.Errorf("%d warnings say %q, want 1:\n%s", count, warning, logs)
 		}
 	}

@@ -56,13 +56,6 @@ spec:
         seLinuxOptions:
           type: {{ quote $agent.hybrid.seLinuxType }}
         {{- end }}
-      initContainers:
-        - name: initialize
-          {{- include "podcreds.containerImage" $ | nindent 10 }}
-          command: [/podcreds-agent, initialize]
-          resources:
-            {{- toYaml $agent.resources | nindent 12 }}
-          {{- include "podcreds.securityContext" (list "NET_ADMIN") | nindent 10 }}
       containers:
         # It declares no ports: on the host network they would be reserved, which
         # would keep out both its own replacement and an ingress controller.
@@ -71,6 +64,7 @@ spec:
           command: [/podcreds-agent, server]
           args:
             {{- include "podcreds.args" $ | nindent 12 }}
+            - --initialize=true
             - --port={{ int $agent.port }}
             - --probe-port={{ int $agent.probePort }}
             - --metrics-port={{ int $agent.metricsPort }}
@@ -118,7 +112,8 @@ spec:
             failureThreshold: 4
           resources:
             {{- toYaml $agent.resources | nindent 12 }}
-          {{- include "podcreds.securityContext" (list "NET_BIND_SERVICE") | nindent 10 }}
+          # It drops NET_ADMIN once the node has the addresses, before it reads any request.
+          {{- include "podcreds.securityContext" (list "NET_ADMIN" "NET_BIND_SERVICE") | nindent 10 }}
           volumeMounts:
             - name: state
               mountPath: /run/podcreds

@@ -22,7 +22,7 @@ spec:
       {{- end }}
       relabelings:
         {{- if eq $component "agent" }}
-        # The agent declares no ports, so each container is a target with no port.
+        # The agent declares no ports, so each container, injected ones too, is a target with no port.
         - action: keep
           sourceLabels: [__meta_kubernetes_pod_container_name]
           regex: agent
