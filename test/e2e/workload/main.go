@@ -89,7 +89,7 @@ func load(ctx context.Context) error {
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 30 * time.Second}
 
 	var served, lost int
-	for end := time.Now().Add(15 * time.Minute); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
+	for end := time.Now().Add(15 * time.Minute); time.Now().Before(end); time.Sleep(4 * time.Millisecond) {
 		if _, err := os.Stat("/stop"); err == nil {
 			fmt.Printf("served %d lost %d\n", served, lost)
 			return nil
