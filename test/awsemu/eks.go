@@ -26,6 +26,8 @@ type detail struct {
 	ExternalID    string  `json:"externalId,omitempty"`
 	CreatedAt     float64 `json:"createdAt"`
 	ModifiedAt    float64 `json:"modifiedAt"`
+	// Terraform's provider sees drift if this is missing.
+	DisableSessionTags bool `json:"disableSessionTags"`
 }
 
 type associationInput struct {
