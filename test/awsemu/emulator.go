@@ -133,9 +133,9 @@ func (e *Emulator) Calls(actions ...string) []Call {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var calls []Call
-	for _, call := range e.calls {
-		if len(actions) == 0 || slices.Contains(actions, call.Action) {
-			calls = append(calls, call)
+	for i := range e.calls {
+		if len(actions) == 0 || slices.Contains(actions, e.calls[i].Action) {
+			calls = append(calls, e.calls[i])
 		}
 	}
 	return calls

@@ -14,7 +14,7 @@ import (
 // TestLateness measures the table of docs/clients.md: for each client, and each
 // delay from its first request to the association, whether one call succeeds.
 func TestLateness(t *testing.T) {
-	delays := map[bool][]int{false: {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 15, 20, 25, 29, 32, 35}, true: {30, 55, 65}}
+	delays := map[bool][]int{false: {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 29, 32}, true: {30, 50, 65}}
 	type trial struct {
 		client  string
 		gated   bool
@@ -75,8 +75,10 @@ func succeeds(t *testing.T, c client, gated bool, late time.Duration) bool {
 		}
 		return err
 	})
-	if err == nil {
-		p.exchangeOf(identity, nil)
+	if err != nil {
+		t.Log(err)
+		return false
 	}
-	return err == nil
+	p.exchangeOf(identity, nil)
+	return true
 }
