@@ -10,7 +10,7 @@ FUZZ_TIME ?= 1m
 
 # What ships is built with a Go whose standard library passes `make vuln`. The go
 # command fetches it. RELEASE_GO=local uses the installed one.
-RELEASE_GO ?= go1.27.3
+RELEASE_GO ?= $(shell cat scripts/release-go)
 build install dist image push vuln: export GOTOOLCHAIN = $(RELEASE_GO)
 
 # SDKs fall back to the instance metadata address, which no test may reach.
@@ -26,7 +26,7 @@ build: ## Build the programs into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: ## Show the race being won, against a real API server and emulated AWS
-	@CGO_ENABLED=0 go run -trimpath ./test/demo
+	@RELEASE_GO=local CGO_ENABLED=0 go run -trimpath ./test/demo
 
 # Go's test cache cannot see the binaries that tests build, hence -count=1.
 test: ## Run the tests with the race detector
@@ -45,10 +45,11 @@ vuln: ## Check the programs against a pinned copy of the Go vulnerability databa
 soak: ## Inject random faults under load for SOAK_TIME
 	go test -count=1 -v -timeout 0 ./test/soak -run TestSoak -soak.time $(SOAK_TIME) -soak.seed $(SOAK_SEED)
 
+# Unbounded minimizing can take the whole run when a target's coverage varies.
 fuzz: ## Run each fuzz target for FUZZ_TIME
 	@set -e; grep -rHo --include '*_test.go' --exclude-dir .tools '^func Fuzz[A-Za-z0-9_]*' . | \
 	while IFS=': ' read -r file _ target; do \
-		echo "$$target"; go test "$${file%/*}" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME); \
+		echo "$$target"; go test "$${file%/*}" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 20x; \
 	done
 
 bench: ## Measure the real binaries; see BENCH_FLAGS=-help

@@ -3,12 +3,14 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -107,7 +109,7 @@ func Build(ctx context.Context, pkg string) (string, error) {
 	return build(ctx, target{pkg, Race})
 }
 
-// BuildStatic is Build with the flags of a release, whatever the caller has.
+// BuildStatic is Build with the flags of a release, and for ./cmd its Go version, whatever the caller has.
 func BuildStatic(ctx context.Context, pkg string) (string, error) {
 	return build(ctx, target{pkg, false})
 }
@@ -143,6 +145,14 @@ func build(ctx context.Context, t target) (string, error) {
 	path := filepath.Join(dir, filepath.Base(t.pkg))
 	cmd := exec.CommandContext(ctx, "flock", path+".lock", "go", "build", flag, "-o", path)
 	cmd.Dir, cmd.Env = filepath.Join(root, t.pkg), append(os.Environ(), cgo)
+	if !t.race && strings.HasPrefix(t.pkg, "./cmd/") {
+		// What is measured must be what ships.
+		pinned, err := os.ReadFile(filepath.Join(root, "scripts", "release-go"))
+		if err != nil {
+			return "", err
+		}
+		cmd.Env = append(cmd.Env, "GOTOOLCHAIN="+cmp.Or(os.Getenv("RELEASE_GO"), strings.TrimSpace(string(pinned))))
+	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", t.pkg, err, out)
 	}
