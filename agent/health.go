@@ -11,6 +11,7 @@ import (
 
 	"podcreds.io/podcreds/agent/broker"
 	"podcreds.io/podcreds/agent/listen"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/version"
 )
@@ -34,18 +35,13 @@ type health struct {
 // awaitNode gets the node's credentials before a pod needs them. Until it has,
 // the agent is not ready, so a rollout with wrong AWS settings stalls.
 func (h *health) awaitNode(ctx context.Context, check func(context.Context) error) {
-	for pause := 250 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for gap := 250 * time.Millisecond; ; gap = min(2*gap, 2*time.Second) {
 		err := check(ctx)
 		h.mu.Lock()
 		h.node = err
 		h.mu.Unlock()
-		if err == nil {
+		if err == nil || !pause.For(ctx, gap, nil) {
 			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
 		}
 	}
 }

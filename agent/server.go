@@ -18,6 +18,7 @@ import (
 	"podcreds.io/podcreds/agent/metrics"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/connections"
 	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/version"
 )
@@ -93,7 +94,7 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep, heap.Trim)}
 	s.port = listen.New(listen.Config{
 		Name: "credentials", Addresses: hosts, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
-		Limits: listen.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
+		Limits: connections.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
 		Handler: endpoint.New(endpoint.Config{
 			Verifier: &token.Verifier{Keys: keys, Audiences: c.audiences, Node: c.node, Now: now},
 			Pods:     k.pods, Broker: k.broker, Journal: records, Metrics: meters, Now: now,
@@ -122,7 +123,7 @@ func (s *server) addSidePort(name, host string, port uint16, handler http.Handle
 	hosts, _ := addresses("", []string{host}, port)
 	s.tasks = append(s.tasks, listen.New(listen.Config{
 		Name: name, Addresses: hosts, Handler: handler, Log: log, Longest: time.Second,
-		Limits: listen.Limits{PerSource: sideConnections / 4, Total: sideConnections},
+		Limits: connections.Limits{PerSource: sideConnections / 4, Total: sideConnections},
 	}).Run)
 }
 

@@ -16,10 +16,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"podcreds.io/podcreds/internal/connections"
 	"podcreds.io/podcreds/webhook/admission"
 )
 
 const (
+	// maxConnections, per port, is above the 600 requests that one API server has in flight by default.
+	maxConnections = 1024
 	maxHeaderBytes = 16 << 10
 	readTimeout    = 10 * time.Second
 	// writeTimeout is the longest that the API server can be told to wait.
@@ -108,7 +111,7 @@ func (s *server) newServer(handler http.Handler) *http.Server {
 		Handler:        handler,
 		MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout:    readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
-		ConnState: newConnections(maxConnections).track,
+		ConnState: connections.NewLimiter(connections.Limits{PerSource: maxConnections, Total: maxConnections}).Track,
 		// Failed handshakes are anyone's to cause.
 		ErrorLog: slog.NewLogLogger(s.config.log.Handler(), slog.LevelDebug),
 	}

@@ -153,6 +153,8 @@ func (b *Broker) Drop(pod token.Pod, reason *fault.Error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if e := b.entries[pod]; e != nil {
+		// A program that gives up within one hold ends before its refusal would be recorded.
+		b.record(e, b.config.Steady(), true)
 		b.remove(e, reason)
 	}
 	b.config.Journal.Forget(pod)

@@ -128,6 +128,9 @@ func TestADroppedPodLeavesNothing(t *testing.T) {
 		if w.Known(served.Raw) != nil || w.Cached() > 0 || len(w.facts.tracked) > 0 || len(w.calls("", dropped)) > 0 {
 			t.Error("a dropped pod left a token, credentials, a tracked account or a renewal")
 		}
+		if w.logged(`"cause":"NoAssociation"`) != 1 {
+			t.Error("the pod that ended while it waited has no record of why")
+		}
 	})
 }
 

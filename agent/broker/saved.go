@@ -7,6 +7,7 @@ import (
 
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -31,10 +32,7 @@ func (b *Broker) markDirty(pod token.Pod) {
 		return
 	}
 	b.dirty[pod] = true
-	select {
-	case b.unsaved <- struct{}{}:
-	default:
-	}
+	pause.Wake(b.unsaved)
 }
 
 func (b *Broker) save() {

@@ -24,7 +24,7 @@ func (b *Broker) advance(e *entry, now time.Time) {
 	if e.removed || e.trying && (!e.urgent || !e.refused) || b.lifetime.Err() != nil {
 		return
 	}
-	b.record(e, now)
+	b.record(e, now, false)
 	at, next, wanted := e.plan(now, &b.config.Policy)
 	if !wanted || !b.config.Wall().Before(e.token().Expires) {
 		e.turnAt = time.Time{}
@@ -193,11 +193,11 @@ func (b *Broker) succeeded(e *entry, credentials *exchange.Credentials, began, n
 
 // record writes a failure to the journal once it has cost the pod something. A
 // wait that ends within one hold is back-fill at work, and nothing to warn about.
-func (b *Broker) record(e *entry, now time.Time) {
+func (b *Broker) record(e *entry, now time.Time, podEnded bool) {
 	if e.failure == nil || e.grant.valid(now) {
 		return
 	}
-	waiting := e.waiting(now)
+	waiting := !podEnded && e.waiting(now)
 	if e.backfilling && !waiting {
 		e.backfilling = false
 		b.config.Metrics.Backfill(false)

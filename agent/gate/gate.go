@@ -14,13 +14,14 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent/endpoint"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/settings"
 )
 
 const (
 	urlVariable   = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
 	tokenVariable = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
-	pause         = 250 * time.Millisecond
+	gap           = 250 * time.Millisecond
 	// A node whose agent has not run yet lacks the address, and a dial may then go unanswered.
 	dialTimeout   = 2 * time.Second
 	maxErrorBytes = 8 << 10
@@ -53,10 +54,8 @@ func Wait(ctx context.Context, timeout time.Duration, progress io.Writer) error 
 				_, _ = fmt.Fprintln(progress, "waiting:", err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, gap, nil) {
 			return fmt.Errorf("no credentials after %s: %w", timeout, last)
-		case <-time.After(pause):
 		}
 	}
 }

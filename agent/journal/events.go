@@ -2,14 +2,18 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -17,7 +21,10 @@ const (
 	longestMessage = 1024
 	// longestPrefix leaves room for the time stamp in an Event's name.
 	longestPrefix = 200
-	writeTimeout  = 10 * time.Second
+	// maxUnwritten is about 1 MiB. Past it the oldest goes; the audit line has the same facts.
+	maxUnwritten = 1024
+	writeTimeout = 10 * time.Second
+	retryAfter   = 5 * time.Second
 )
 
 type reference struct {
@@ -48,49 +55,78 @@ type event struct {
 
 func (e event) Identity() kube.Meta { return e.Metadata }
 
-// enqueue drops the Event if the queue is full. The audit line has the same facts.
+// enqueue replaces the pod's unwritten Event, if any, which is no longer true. The caller holds mu.
 func (j *Journal) enqueue(pod token.Pod, kind, reason, message string) {
 	if j.client == nil {
 		return
 	}
+	if old := j.unwritten[pod]; old != nil && old.Reason != reason {
+		delete(j.told[pod], report.Cause(old.Reason))
+	}
+	if len(j.unwritten) >= maxUnwritten {
+		oldest, _ := j.first(time.Time.Before)
+		delete(j.unwritten, oldest)
+	}
 	now := time.Now()
 	prefix := strings.TrimRight(pod.Name[:min(len(pod.Name), longestPrefix)], ".-")
-	select {
-	case j.queue <- event{
+	j.unwritten[pod] = &event{
 		Metadata:       kube.Meta{Namespace: pod.Account.Namespace, Name: fmt.Sprintf("%s.%x", prefix, now.UnixNano())},
 		InvolvedObject: reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Account.Namespace, Name: pod.Name, UID: pod.UID},
 		Type:           kind, Reason: reason, Message: message[:min(len(message), longestMessage)],
 		Source: eventSource{Component: report.AgentComponent, Host: j.node},
 		Count:  1, FirstTimestamp: now, LastTimestamp: now,
-	}:
-	default:
 	}
+	pause.Wake(j.queued)
 }
 
 // Run writes Events until ctx ends. Its pace keeps an AWS outage, which every
 // node notices at once, from becoming a burst of writes.
 func (j *Journal) Run(ctx context.Context) {
 	pace := rate.NewLimiter(1, 25)
-	prune := time.NewTicker(repeatAfter)
-	defer prune.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-prune.C:
-			j.prune()
-		case next := <-j.queue:
-			if pace.Wait(ctx) == nil {
-				j.write(ctx, next)
+	for pause.For(ctx, repeatAfter, j.queued) {
+		j.prune()
+		for pod, next := j.newest(); next != nil && ctx.Err() == nil; pod, next = j.newest() {
+			if !j.write(ctx, next) {
+				pause.For(ctx, retryAfter, nil)
+				continue
 			}
+			j.mu.Lock()
+			if j.unwritten[pod] == next {
+				delete(j.unwritten, pod)
+			}
+			j.mu.Unlock()
+			// It fails only when ctx has ended.
+			_ = pace.Wait(ctx)
 		}
 	}
 }
 
-func (j *Journal) write(ctx context.Context, next event) {
+// newest goes first, so that a pod that is refused now does not wait behind the backlog of an outage.
+func (j *Journal) newest() (token.Pod, *event) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.first(time.Time.After)
+}
+
+// first returns the unwritten Event whose time comes first in an order. The caller holds mu.
+func (j *Journal) first(precedes func(a, b time.Time) bool) (pod token.Pod, found *event) {
+	for p, e := range j.unwritten {
+		if found == nil || precedes(e.LastTimestamp, found.LastTimestamp) {
+			pod, found = p, e
+		}
+	}
+	return pod, found
+}
+
+// write is false if the API server was away or busy, so that another try may succeed.
+func (j *Journal) write(ctx context.Context, next *event) bool {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if err := kube.Create(ctx, j.client, kube.Resource{Version: "v1", Plural: "events"}, next); err != nil {
-		j.log.Debug("cannot write an Event", "namespace", next.Metadata.Namespace, "pod", next.InvolvedObject.Name, "error", err)
+	err := kube.Create(ctx, j.client, kube.Resource{Version: "v1", Plural: "events"}, *next)
+	if err == nil {
+		return true
 	}
+	j.log.Debug("cannot write an Event", "namespace", next.Metadata.Namespace, "pod", next.InvolvedObject.Name, "error", err)
+	refusal, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && refusal.Status().Code < http.StatusInternalServerError && !apierrors.IsTooManyRequests(err)
 }

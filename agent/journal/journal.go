@@ -24,7 +24,6 @@ const (
 	repeatAfter = 30 * time.Minute
 	// maxRemembered bounds the pods whose Events are being deduplicated. Past it there are no new Events.
 	maxRemembered = 4096
-	queueLength   = 256
 )
 
 // told is when a pod last got an Event for each cause.
@@ -35,20 +34,23 @@ type Journal struct {
 	log    *slog.Logger
 	client *kube.Client
 	node   string
-	queue  chan event
+	// queued wakes Run.
+	queued chan struct{}
 	// lines limits the audit lines about bad requests, which any pod can send at will.
 	lines *rate.Limiter
 
-	mu      sync.Mutex
-	told    map[token.Pod]told
-	skipped int
+	mu   sync.Mutex
+	told map[token.Pod]told
+	// unwritten holds each pod's latest Event until the API server has it.
+	unwritten map[token.Pod]*event
+	skipped   int
 }
 
 // New returns a journal that needs Run. With a nil client it writes no Events.
 func New(log *slog.Logger, client *kube.Client, node string) *Journal {
 	return &Journal{
 		log: log, client: client, node: node,
-		queue: make(chan event, queueLength), lines: rate.NewLimiter(1, 50), told: map[token.Pod]told{},
+		queued: make(chan struct{}, 1), lines: rate.NewLimiter(1, 50), told: map[token.Pod]told{}, unwritten: map[token.Pod]*event{},
 	}
 }
 
@@ -112,7 +114,7 @@ func (j *Journal) RenewalFailed(pod token.Pod, failure *fault.Error) {
 		"cause", failure.Cause, "reason", failure.Message, "requestId", failure.RequestID)
 }
 
-// Forget frees what is kept about a pod.
+// Forget frees what is kept about a pod. Its unwritten Event stays, since it may say why a Job failed.
 func (j *Journal) Forget(pod token.Pod) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -1,5 +1,5 @@
 // Package listen runs the agent's HTTP servers: it waits for a port that is taken,
-// bounds connections fairly, and hands over to a new agent without losing one.
+// and hands over to a new agent without losing one.
 package listen
 
 import (
@@ -12,6 +12,9 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"podcreds.io/podcreds/internal/connections"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 const (
@@ -32,7 +35,7 @@ type Config struct {
 	Handler   http.Handler
 	// Longest is the most time that a request takes.
 	Longest time.Duration
-	Limits  Limits
+	Limits  connections.Limits
 	// HandOver passes new connections to a newer agent before the port closes.
 	HandOver bool
 	Log      *slog.Logger
@@ -42,7 +45,7 @@ type Config struct {
 type Server struct {
 	config      Config
 	http        *http.Server
-	connections *connections
+	connections *connections.Limiter
 	self        *self
 
 	mu sync.Mutex
@@ -54,7 +57,7 @@ var errStarting = errors.New("the agent is starting")
 
 // New returns a server that needs Run.
 func New(config Config) *Server {
-	s := &Server{config: config, connections: newConnections(config.Limits), self: newSelf(), failures: map[netip.AddrPort]error{}}
+	s := &Server{config: config, connections: connections.NewLimiter(config.Limits), self: newSelf(), failures: map[netip.AddrPort]error{}}
 	for _, address := range config.Addresses {
 		s.failures[address] = errStarting
 	}
@@ -63,14 +66,14 @@ func New(config Config) *Server {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
-		ConnState:         s.connections.track,
+		ConnState:         s.connections.Track,
 		ErrorLog:          slog.NewLogLogger(config.Log.Handler(), slog.LevelError),
 	}
 	return s
 }
 
 // Connections returns the number that are open.
-func (s *Server) Connections() int { return s.connections.count() }
+func (s *Server) Connections() int { return s.connections.Count() }
 
 // Run serves until ctx ends, and returns once the requests in progress have their answers.
 func (s *Server) Run(ctx context.Context) {
@@ -102,14 +105,11 @@ func (s *Server) serve(ctx context.Context, address netip.AddrPort) {
 				return
 			}
 		}
-		pause := takenRetry
+		retry := takenRetry
 		if s.optional(address, err) {
-			pause = missingRetry
+			retry = missingRetry
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		pause.For(ctx, retry, nil)
 	}
 }
 
@@ -117,7 +117,7 @@ func (s *Server) serve(ctx context.Context, address netip.AddrPort) {
 func (s *Server) leave(ctx context.Context, address netip.AddrPort, listener *net.TCPListener) {
 	// The first pause lets handshakes that are under way end and be accepted. The
 	// second lets those connections send their request, which Shutdown would not wait for.
-	const pause = 300 * time.Millisecond
+	const grace = 300 * time.Millisecond
 	if !s.config.HandOver {
 		_ = listener.Close()
 		return
@@ -128,9 +128,9 @@ func (s *Server) leave(ctx context.Context, address netip.AddrPort, listener *ne
 			s.config.Log.Warn("cannot pass new connections on; a few may be reset", "address", address, "error", err)
 		}
 	}
-	time.Sleep(pause)
+	time.Sleep(grace)
 	_ = listener.Close()
-	time.Sleep(pause)
+	time.Sleep(grace)
 }
 
 // optional reports a failure that only means that this node has no IPv6, where there is another address to serve.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"podcreds.io/podcreds/agent/state"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 const (
@@ -72,10 +73,7 @@ func (k *Keys) refreshed(ctx context.Context) *keySet {
 	k.mu.Lock()
 	read := k.read
 	k.mu.Unlock()
-	select {
-	case k.wanted <- struct{}{}:
-	default:
-	}
+	pause.Wake(k.wanted)
 	if read != nil {
 		select {
 		case <-read:
@@ -94,23 +92,18 @@ func (k *Keys) Run(ctx context.Context) {
 			k.log.Warn("cannot read the cluster's signing keys; AWS judges the tokens that saved keys cannot", "error", err)
 		}
 		failing = err != nil
-		pause := refreshEvery
+		next := refreshEvery
 		if failing {
-			pause = refreshGap
+			next = refreshGap
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, refreshGap, nil) {
 			return
-		case <-time.After(refreshGap):
 		}
 		k.mu.Lock()
 		k.read = make(chan struct{})
 		k.mu.Unlock()
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, wait.Jitter(next, 1)/2, k.wanted) {
 			return
-		case <-k.wanted:
-		case <-time.After(wait.Jitter(pause, 1) / 2):
 		}
 	}
 }

@@ -10,10 +10,10 @@ import (
 // AgentPodPath, followed by a pod's UID, serves an Agent on the agent's probe port.
 const AgentPodPath = "/v1/pods/"
 
-// AgentComponent is the source of the agent's Events. Their reason is a Cause, or
-// ReasonRecovered once a pod that was refused has credentials.
 const (
-	AgentComponent  = "podcreds-agent"
+	// AgentComponent is the source of the agent's Events.
+	AgentComponent = "podcreds-agent"
+	// ReasonRecovered is an Event's reason once a pod that was refused has credentials. Other Events have a Cause.
 	ReasonRecovered = "CredentialsIssued"
 )
 

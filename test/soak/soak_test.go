@@ -26,7 +26,6 @@ func TestSoak(t *testing.T) {
 	t.Logf("seed %d", seed)
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := newWorld(t, seed)
-	w.provokeErrors()
 
 	// The first round proves that saved state is what carries pods through an outage.
 	w.round(2*time.Second, named("EKS Auth down", "API server down", "agent killed"))
@@ -43,6 +42,7 @@ func TestSoak(t *testing.T) {
 	}
 
 	w.checkSettled()
+	w.provokeErrors()
 	w.stopLoad()
 	w.referee.summarize()
 	w.searchForSecrets()

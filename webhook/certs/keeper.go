@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/webhook/pause"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/webhook/pause"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 // Watcher is safe for concurrent use.

@@ -13,9 +13,9 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/webhook/eksapi"
-	"podcreds.io/podcreds/webhook/pause"
 )
 
 // EKS is the association API.

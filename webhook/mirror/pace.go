@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"podcreds.io/podcreds/internal/association"
-	"podcreds.io/podcreds/webhook/pause"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 // Each write goes out to the agent on every node, so the pace of writes follows

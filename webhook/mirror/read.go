@@ -10,9 +10,9 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/webhook/eksapi"
 	"podcreds.io/podcreds/webhook/names"
-	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"podcreds.io/podcreds/internal/association"
-	"podcreds.io/podcreds/webhook/pause"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 // compareForever queues whatever differs from the stored objects: Expected

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"podcreds.io/podcreds/webhook/pause"
+	"podcreds.io/podcreds/internal/pause"
 )
 
 // Every calls load at each interval until ctx ends, and logs a failure once

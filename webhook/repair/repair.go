@@ -18,8 +18,8 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/wiring"
-	"podcreds.io/podcreds/webhook/pause"
 )
 
 const (

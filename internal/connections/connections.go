@@ -1,7 +1,9 @@
-package listen
+// Package connections bounds an HTTP server's open connections without locking anyone out.
+package connections
 
 import (
 	"container/list"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"net/netip"
@@ -29,7 +31,8 @@ type connection struct {
 	element *list.Element
 }
 
-type connections struct {
+// Limiter is safe for concurrent use.
+type Limiter struct {
 	limits Limits
 
 	mu      sync.Mutex
@@ -37,18 +40,20 @@ type connections struct {
 	sources map[netip.Addr]*source
 }
 
-func newConnections(limits Limits) *connections {
-	return &connections{limits: limits, open: map[net.Conn]*connection{}, sources: map[netip.Addr]*source{}}
+// NewLimiter returns a Limiter for one server.
+func NewLimiter(limits Limits) *Limiter {
+	return &Limiter{limits: limits, open: map[net.Conn]*connection{}, sources: map[netip.Addr]*source{}}
 }
 
-func (c *connections) count() int {
+// Count returns the number that are open.
+func (c *Limiter) Count() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.open)
 }
 
-// track is an http.Server's ConnState hook.
-func (c *connections) track(conn net.Conn, state http.ConnState) {
+// Track is an http.Server's ConnState hook.
+func (c *Limiter) Track(conn net.Conn, state http.ConnState) {
 	var evicted net.Conn
 	c.mu.Lock()
 	switch known := c.open[conn]; {
@@ -63,6 +68,10 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 		c.remove(conn)
 	}
 	c.mu.Unlock()
+	// Closing the TLS layer would first write to a peer that may not be reading.
+	if secure, ok := evicted.(*tls.Conn); ok {
+		evicted = secure.NetConn()
+	}
 	if evicted != nil {
 		_ = evicted.Close()
 	}
@@ -74,7 +83,7 @@ func (c *connection) move(to *list.List, conn net.Conn) {
 }
 
 // add returns the connection that has to make room, if any.
-func (c *connections) add(conn net.Conn) net.Conn {
+func (c *Limiter) add(conn net.Conn) net.Conn {
 	tcp, _ := conn.RemoteAddr().(*net.TCPAddr)
 	address := tcp.AddrPort().Addr()
 	var evicted net.Conn
@@ -96,7 +105,7 @@ func (c *connections) add(conn net.Conn) net.Conn {
 }
 
 // greediest returns the source that pays for one more connection from address, or nil if there is room.
-func (c *connections) greediest(address netip.Addr) *source {
+func (c *Limiter) greediest(address netip.Addr) *source {
 	if own := c.sources[address]; own != nil && own.len() >= c.limits.PerSource {
 		return own
 	}
@@ -111,7 +120,7 @@ func (c *connections) greediest(address netip.Addr) *source {
 	return most
 }
 
-func (c *connections) remove(conn net.Conn) {
+func (c *Limiter) remove(conn net.Conn) {
 	known := c.open[conn]
 	delete(c.open, conn)
 	known.in.Remove(known.element)
