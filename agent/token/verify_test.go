@@ -39,7 +39,8 @@ func newVerifier(t testing.TB, reader token.Reader, dir *state.Dir) *token.Verif
 	t.Helper()
 	keys := token.NewKeys(reader, dir, slog.New(slog.DiscardHandler))
 	var group sync.WaitGroup
-	group.Go(func() { keys.Run(t.Context()) })
+	ctx := t.Context()
+	group.Go(func() { keys.Run(ctx) })
 	t.Cleanup(group.Wait)
 	return &token.Verifier{Keys: keys, Audiences: []string{"other", tokentest.Audience}, Node: tokentest.Node, Now: time.Now}
 }
