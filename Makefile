@@ -11,7 +11,7 @@ FUZZ_TIME ?= 1m
 # What ships is built with a Go whose standard library passes `make vuln`. The go
 # command fetches it. RELEASE_GO=local uses the installed one.
 RELEASE_GO ?= $(shell cat scripts/release-go)
-build install dist image push vuln: export GOTOOLCHAIN = $(RELEASE_GO)
+build install dist vuln: export GOTOOLCHAIN = $(RELEASE_GO)
 
 # SDKs fall back to the instance metadata address, which no test may reach.
 demo test soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true

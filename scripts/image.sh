@@ -13,6 +13,8 @@ umask 022
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 version=${VERSION:-dev}
+# The standard library ships too, so every image gets the Go that `make vuln` checks.
+export GOTOOLCHAIN=${RELEASE_GO:-$(<"$root/scripts/release-go")}
 
 die() {
   echo "image.sh: $*" >&2
