@@ -121,8 +121,8 @@ func webhookCosts(ctx context.Context, b *bench) error {
 	}{
 		{"", stack.NewPod(oursNamespace, "small", account), 2000},
 		{" with managed fields", stored, 1000},
-		{"", bigPod(oursNamespace, account, 10, 68), 300},
-		{"", bigPod(oursNamespace, account, 40, 310), 20},
+		{"", bigPod(oursNamespace, account, 10, 65), 300},
+		{"", bigPod(oursNamespace, account, 40, 290), 20},
 	}
 	err = b.inTurn(b.aws.webhook, func(s side) error {
 		w, err := b.startWebhook(ctx, s)
@@ -136,7 +136,11 @@ func webhookCosts(ctx context.Context, b *bench) error {
 				return err
 			}
 			name := fmt.Sprintf("Webhook CPU, %d KB review%s", (len(body)+500)/1000, input.name)
-			if err := b.addCPU(s, name, w.Process, input.calls, requestGap, func(int) error { return post(ctx, w, body) }); err != nil {
+			send := func(int) error { return post(ctx, w, body) }
+			if err := errors.Join(
+				b.addCPU(s, name, w.Process, input.calls, requestGap, send),
+				b.addCPU(s, name+", back to back", w.Process, input.calls, 0, send),
+			); err != nil {
 				return err
 			}
 		}
@@ -202,10 +206,14 @@ func (b *bench) createLatency(ctx context.Context) error {
 
 	b.upstreamLatency(upstreamAway)
 	lookedUp := make([]time.Duration, 100)
+	bare = make([]time.Duration, len(lookedUp))
 	err := inParallel(ctx, len(lookedUp), 1, func(i int) error {
 		name := b.Name("plain")
 		// The pause keeps within the limit on look-ups, past which a pod would be quicker.
 		err := errors.Join(b.CreateAccount(ctx, oursNamespace, name, nil), wait.Sleep(ctx, 200*time.Millisecond))
+		if err == nil {
+			bare[i], err = create(bareNamespace, account, false)
+		}
 		if err == nil {
 			lookedUp[i], err = create(oursNamespace, name, false)
 		}
