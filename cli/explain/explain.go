@@ -106,9 +106,9 @@ func Run(ctx context.Context, client *cluster.Client, target Target, options Opt
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	verdicts := make([]check.Check, len(r.Pods))
-	for i, pod := range r.Pods {
-		verdicts[i] = check.Check{Level: pod.Verdict, Cause: pod.Cause}
+	var verdicts []check.Check
+	for _, pod := range r.Pods {
+		verdicts = append(verdicts, check.Check{Level: pod.Verdict, Cause: pod.Cause})
 	}
 	if r.Unexamined > 0 {
 		verdicts = append(verdicts, check.Check{Level: check.Unknown})
@@ -176,14 +176,14 @@ func (r *Report) Text() string {
 }
 
 func (p Pod) outcome() string {
-	text := p.ServiceAccount
+	parts := []string{p.ServiceAccount}
 	for _, c := range p.Chain {
-		text += fmt.Sprint(" ", c.Level, c.Cause)
+		parts = append(parts, fmt.Sprint(c.Level, c.Cause))
 	}
 	if p.Credentials != nil {
-		text += p.Credentials.Role
+		parts = append(parts, p.Credentials.Role)
 	}
-	return text
+	return strings.Join(parts, " ")
 }
 
 func (r *Report) heading(p Pod) string {

@@ -7,7 +7,7 @@ import (
 	"podcreds.io/podcreds/internal/association"
 )
 
-// AgentPodPath, followed by a pod's UID, serves an Agent on the agent's probe port.
+// AgentPodPath serves an Agent on the agent's probe port, when a pod's UID follows it.
 const AgentPodPath = "/v1/pods/"
 
 const (

@@ -1,13 +1,14 @@
 package wiring
 
 import (
-	"encoding/json"
 	"strconv"
 	"strings"
+
+	"github.com/goccy/go-json"
 )
 
 // operations builds a JSON Patch. Paths are made of constants and numbers only;
-// every value goes through the JSON encoder.
+// every value goes through the JSON encoder. The standard one would take a third of a small review.
 type operations struct{ text []byte }
 
 func (o *operations) begin(op, path string) {

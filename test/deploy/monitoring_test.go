@@ -37,12 +37,12 @@ func TestAlerts(t *testing.T) {
 
 func TestQueriesParse(t *testing.T) {
 	t.Parallel()
-	rules := "groups:\n- name: all\n  rules:\n"
+	rules := []byte("groups:\n- name: all\n  rules:\n")
 	queries := Queries(t)
 	for i, query := range queries {
-		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, query)
+		rules = fmt.Appendf(rules, "  - {record: query%d, expr: %q}\n", i, query)
 	}
-	out := promtool(t, "check", "rules", writeFile(t, t.TempDir(), "rules.yaml", []byte(rules)))
+	out := promtool(t, "check", "rules", writeFile(t, t.TempDir(), "rules.yaml", rules))
 	if len(queries) < 20 || !strings.Contains(out, fmt.Sprintf("%d rules found", len(queries))) {
 		t.Errorf("%d queries: %s", len(queries), out)
 	}
@@ -60,12 +60,12 @@ func TestAgentTargets(t *testing.T) {
 		t.Fatal(err)
 	}
 	rules := strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(monitor.Spec.PodMetricsEndpoints[0].Relabelings))
-	config := "scrape_configs:\n- job_name: pods\n  relabel_configs: " + rules + "\n  static_configs:\n"
+	config := []byte("scrape_configs:\n- job_name: pods\n  relabel_configs: " + rules + "\n  static_configs:\n")
 	for ip, container := range map[string]string{"192.0.2.1": "agent", "2001:db8::1": "agent", "192.0.2.2": "sidecar"} {
-		config += fmt.Sprintf("  - {targets: [unset], labels: {__meta_kubernetes_pod_ip: %q, __meta_kubernetes_pod_container_name: %s, __meta_kubernetes_pod_node_name: one}}\n", ip, container)
+		config = fmt.Appendf(config, "  - {targets: [unset], labels: {__meta_kubernetes_pod_ip: %q, __meta_kubernetes_pod_container_name: %s, __meta_kubernetes_pod_node_name: one}}\n", ip, container)
 	}
 	// This only lists the targets. It scrapes nothing.
-	out := promtool(t, "check", "service-discovery", "--timeout=1s", writeFile(t, t.TempDir(), "prometheus.yaml", []byte(config)), "pods")
+	out := promtool(t, "check", "service-discovery", "--timeout=1s", writeFile(t, t.TempDir(), "prometheus.yaml", config), "pods")
 	var targets []struct{ Labels map[string]string }
 	if err := json.Unmarshal([]byte(out), &targets); err != nil {
 		t.Fatalf("%v\n%s", err, out)

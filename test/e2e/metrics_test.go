@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"testing"
 
 	"podcreds.io/podcreds/test/deploy"
@@ -54,10 +55,11 @@ func TestDashboardAndAlertsUseRealMetrics(t *testing.T) {
 		t.Fatal("the dashboard and the alerts name no metric")
 	}
 	c.await("every metric", func() (err error) {
-		var scrapes string
+		var all strings.Builder
 		for _, node := range c.Nodes()[:2] {
-			scrapes += c.scrape(node.Address, agentMetricsPort) + c.scrape(node.Address, webhookMetricsPort)
+			all.WriteString(c.scrape(node.Address, agentMetricsPort) + c.scrape(node.Address, webhookMetricsPort))
 		}
+		scrapes := all.String()
 		for _, name := range names {
 			if contains(scrapes, "\n"+name+"{") != nil && contains(scrapes, "\n"+name+" ") != nil {
 				err = errors.Join(err, fmt.Errorf("no scrape has %s", name))

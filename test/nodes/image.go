@@ -33,7 +33,7 @@ func BuildImage(ctx context.Context, image string, programs ...string) error {
 	defer os.RemoveAll(work)
 	source := filepath.Join(work, "context")
 	bin := filepath.Join(source, "bin")
-	if err := os.MkdirAll(bin, 0o755); err != nil { //nolint:gosec // pods run as any uid
+	if err := os.MkdirAll(bin, 0o755); err != nil { // Pods run as any uid.
 		return err
 	}
 	if _, err := output(exec.CommandContext(ctx, "cp", append(programs, busybox, bin)...)); err != nil {
