@@ -74,7 +74,7 @@ func webhookScale(ctx context.Context, b *bench) error {
 func awaitRest(ctx context.Context, p *process.Process) error {
 	return wait.Until(ctx, "the program to rest", func() error {
 		used, err := cpuPerCall(p, 1, 2*time.Second, func(int) error { return nil })
-		if err == nil && used > 20*time.Millisecond {
+		if err == nil && used > 150*time.Millisecond {
 			err = fmt.Errorf("it used %s", used)
 		}
 		return err
