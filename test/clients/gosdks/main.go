@@ -13,9 +13,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
-	awsv1 "github.com/aws/aws-sdk-go/aws"
-	"github.com/aws/aws-sdk-go/aws/session"
-	stsv1 "github.com/aws/aws-sdk-go/service/sts"
+	awsv1 "github.com/aws/aws-sdk-go/aws"         //nolint:staticcheck // The deprecated SDK is the client under test.
+	"github.com/aws/aws-sdk-go/aws/session"       //nolint:staticcheck // The deprecated SDK is the client under test.
+	stsv1 "github.com/aws/aws-sdk-go/service/sts" //nolint:staticcheck // The deprecated SDK is the client under test.
 	minio "github.com/minio/minio-go/v7/pkg/credentials"
 )
 
