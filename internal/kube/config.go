@@ -30,15 +30,6 @@ func (f *Flags) Add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.APIServer, "kube-api", "", "URL of the API server, for use before kube-proxy runs")
 }
 
-// Validate reports settings that cannot work. Having no cluster is left to Config.
-func (f *Flags) Validate() error {
-	_, err := f.Config("")
-	if errors.Is(err, ErrNoCluster) {
-		err = nil
-	}
-	return errors.Join(err, settings.CheckURL("kube-api", f.APIServer))
-}
-
 // Config returns the client settings, or ErrNoCluster.
 func (f *Flags) Config(program string) (*rest.Config, error) {
 	config, err := f.load()
