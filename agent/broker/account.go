@@ -73,16 +73,6 @@ func (a *account) update(next association.Set, now, wall time.Time) (came, went 
 	return came, went
 }
 
-func (a *account) associated() bool { return a.set.Mirrored.Exists() || a.set.Declared.Exists() }
-
-// role returns the role that the account's pods should get, if that is known.
-func (a *account) role() string {
-	if a.set.Mirrored.Origin == association.EKS || !a.set.Declared.Exists() {
-		return a.set.Mirrored.Role()
-	}
-	return a.set.Declared.Role()
-}
-
 func (a *account) settlesAt() time.Time { return a.mirroredAt.Add(settleTime) }
 
 // forbids reports credentials from a Declared association that has since changed or gone.
@@ -124,7 +114,7 @@ func (b *Broker) Changed(name association.Account) {
 		switch {
 		case came:
 			e.windowEnd = now.Add(b.config.Window)
-		case went && !a.associated():
+		case went && !a.set.Any():
 			// Nothing is on its way, so the pod gets its "no" without a wait.
 			e.windowEnd = now
 		}

@@ -59,7 +59,7 @@ func (e *entry) windowCloses() time.Time {
 		if a.set.Mirrored.Origin == association.EKS && a.settlesAt().After(e.windowEnd) {
 			return a.settlesAt()
 		}
-	case a.associated() && !a.newUntil.After(e.failingSince):
+	case a.set.Any() && !a.newUntil.After(e.failingSince):
 		// IAM has had time to catch up with this association, so its denial stands.
 		return time.Time{}
 	}
@@ -88,7 +88,7 @@ func (e *entry) plan(now time.Time, policy *Policy) (time.Time, lane, bool) {
 
 	next := retry
 	// An unjudged token only claims its account, so the account's association earns it nothing.
-	if e.source != nil || e.refused && !e.account.associated() {
+	if e.source != nil || e.refused && !e.account.set.Any() {
 		next = backfill
 	}
 	switch {

@@ -208,6 +208,6 @@ func (b *Broker) record(e *entry, now time.Time, podEnded bool) {
 	e.unrecorded = false
 	// An unjudged token's pod gets an Event only where AWS read the token and objected to something else.
 	if e.source == nil || e.failure.RequestID != "" && e.failure.Denial() {
-		b.config.Journal.Refused(e.pod, e.account.role(), e.failure)
+		b.config.Journal.Refused(e.pod, e.account.set.InEffect().Role(), e.failure)
 	}
 }

@@ -56,7 +56,7 @@ func (e *evidence) forecast() (check.Check, bool) {
 			With(check.Fix{Text: "Create it, or correct serviceAccountName:", Command: e.kubectl("create", "serviceaccount", e.name.Name)}), true
 	case rule == wiring.RuleSkipped && !e.wired() && !e.usesIRSA():
 		return e.skipped(), true
-	case rule == wiring.RuleIRSA && e.associated():
+	case rule == wiring.RuleIRSA && e.set.Any():
 		return e.outranked(), true
 	case rule == wiring.RuleNone && !e.associationsKnown():
 		return check.New(check.Note, "", "it is wired only if its account has an association"), true
@@ -135,7 +135,7 @@ func (e *evidence) missed(rule wiring.Rule) check.Check {
 }
 
 func (e *evidence) associatedSince() time.Time {
-	current := e.current()
+	current := e.set.InEffect()
 	if current.Origin == association.EKS {
 		// The zero time, for one that has not been described, blames no order.
 		return e.mirrored.Spec.CreatedAt
@@ -152,7 +152,7 @@ func (e *evidence) readmit() []check.Fix {
 
 // outranked is for an account whose IRSA role comes before its association in the rules.
 func (e *evidence) outranked() check.Check {
-	current := e.current()
+	current := e.set.InEffect()
 	result := check.New(check.Problem, ShadowedByIRSA, fmt.Sprintf("the account's IRSA role outranks its %s association", current.Origin))
 	if e.facts.Account.Role == "" {
 		return result.With(check.Fix{Text: "Remove the account's entry from the ConfigMap " + wiring.RoleMapName + "."}, e.recreate("Then"))

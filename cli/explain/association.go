@@ -19,7 +19,7 @@ import (
 
 // association says which role the account has. AWS's answer outranks the mirror, which may lag.
 func (e *evidence) association() (check.Check, bool) {
-	current, cause := e.current(), e.lastCause()
+	current, cause := e.set.InEffect(), e.lastCause()
 	switch {
 	case current.Origin == association.Expected && e.credentials == nil:
 		return check.New(check.Problem, AssociationPending, "EKS does not list the association that "+current.Source+" announces",
@@ -53,7 +53,7 @@ func (e *evidence) whyUnknown() string {
 	return "the mirror of EKS's associations is not known to be current (see podcreds status)"
 }
 
-func (e *evidence) describeAssociation(a association.Association) check.Check {
+func (e *evidence) describeAssociation(a *association.Association) check.Check {
 	name := string(a.Origin) + " association"
 	if a.ID != "" {
 		name += " " + a.ID

@@ -139,16 +139,6 @@ func (e *evidence) usesIRSA() bool {
 
 func (e *evidence) rule() wiring.Rule { return e.settings.Decide(e.view, e.facts).Rule }
 
-// current returns the association that the agent would use.
-func (e *evidence) current() association.Association {
-	if e.set.Declared.Exists() && e.set.Mirrored.Origin != association.EKS {
-		return e.set.Declared
-	}
-	return e.set.Mirrored
-}
-
-func (e *evidence) associated() bool { return e.set.Mirrored.Exists() || e.set.Declared.Exists() }
-
 // associationsKnown means that an association which was not found does not exist.
 func (e *evidence) associationsKnown() bool { return !e.facts.EKSUnknown && e.set.DeclaredKnown }
 

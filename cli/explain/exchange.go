@@ -86,7 +86,7 @@ func (e *evidence) served() check.Check {
 	c := e.credentials
 	result := check.New(check.OK, "", fmt.Sprintf("has %s until %s (%s from now)", c.Role, c.Expires.UTC().Format(time.RFC3339), check.Span(c.Expires.Sub(e.now))),
 		"Access key id "+c.AccessKeyID+".")
-	current := e.current()
+	current := e.set.InEffect()
 	switch cause := e.lastCause(); {
 	case cause != "" && cause != report.Served:
 		result.Level, result.Cause = check.Warning, check.Cause(cause)

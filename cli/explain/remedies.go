@@ -44,7 +44,7 @@ var (
 
 // trustFixes gives statements to add. It suggests no command, since the only one replaces the whole trust policy.
 func (e *evidence) trustFixes() []check.Fix {
-	spec := e.current().Spec
+	spec := e.set.InEffect().Spec
 	if spec.RoleARN == "" && e.throughSTS() {
 		// The Association is unreadable, but the message names the refusing role, and then the one that called.
 		switch roles := roleARN.FindAllString(e.last.Message, 2); {

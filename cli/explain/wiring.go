@@ -27,7 +27,7 @@ func (e *evidence) judgeWiring() (check.Check, bool) {
 	unwired := e.unwired()
 	onlyIRSA := e.usesIRSA() && (!e.wired() || e.platform() != "")
 	switch {
-	case onlyIRSA && e.rule() == wiring.RuleIRSA && e.associated() && e.platform() == "":
+	case onlyIRSA && e.rule() == wiring.RuleIRSA && e.set.Any() && e.platform() == "":
 		return e.outranked(), false
 	case !e.wired() && !onlyIRSA && len(unwired) == 0:
 		return check.New(check.Problem, OptedOut, "kept away from the agent by the pod's own settings").With(check.Fix{
