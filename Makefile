@@ -32,6 +32,9 @@ demo: ## Show the race being won, against a real API server and emulated AWS
 test: ## Run the tests with the race detector
 	go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
 
+# Cached findings keep the paths of the checkout that made them, and our exclusions
+# go by path, so checkouts cannot share a cache.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 lint: vuln ## Run golangci-lint and govulncheck
 	scripts/tools.sh lint
 	.tools/lint/bin/golangci-lint run
