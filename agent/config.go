@@ -15,8 +15,8 @@ import (
 
 	"podcreds.io/podcreds/agent/broker"
 	"podcreds.io/podcreds/agent/exchange"
-	"podcreds.io/podcreds/agent/link"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/settings"
 )
 
@@ -37,8 +37,9 @@ type config struct {
 	port, probePort, metricsPort uint16
 
 	// validate fills in the rest. rest stays nil when no cluster is configured.
-	sdk  aws.Config
-	rest *rest.Config
+	sdk                      aws.Config
+	credentialsAt, metricsAt []netip.AddrPort
+	rest                     *rest.Config
 }
 
 func addStateDirFlag(flags *pflag.FlagSet, dir *string) {
@@ -51,7 +52,7 @@ func (c *config) addFlags(flags *pflag.FlagSet) {
 	c.kube.Add(flags)
 	flags.StringVar(&c.endpoint, "endpoint", "", "URL of EKS Auth, in place of the region's")
 	flags.BoolVar(&c.rotateCredentials, "rotate-credentials", false, "keep reading the node's credentials from the shared credentials file, as hybrid nodes need")
-	flags.StringSliceVar(&c.audiences, "token-audience", []string{"pods.eks.amazonaws.com"}, "audiences that a pod's token may have")
+	flags.StringSliceVar(&c.audiences, "token-audience", []string{podidentity.Audience}, "audiences that a pod's token may have")
 	addStateDirFlag(flags, &c.stateDir)
 
 	flags.DurationVar(&c.policy.Hold, "hold", 10*time.Second, "longest that a request waits for credentials")
@@ -61,7 +62,7 @@ func (c *config) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.policy.RenewalsPerSecond, "max-service-qps", 3, "scheduled renewals per second")
 
 	flags.BoolVar(&c.initialize, "initialize", false, "give the node the link-local addresses just before listening, then drop NET_ADMIN")
-	flags.StringSliceVarP(&c.hosts, "bind-hosts", "b", []string{link.IPv4, "[" + link.IPv6 + "]"}, "addresses to serve credentials on")
+	flags.StringSliceVarP(&c.hosts, "bind-hosts", "b", []string{podidentity.IPv4, "[" + podidentity.IPv6 + "]"}, "addresses to serve credentials on")
 	flags.Uint16VarP(&c.port, "port", "p", 80, "port for credentials")
 	flags.Uint16Var(&c.probePort, "probe-port", 2703, "localhost port for /healthz, /readyz and podcreds explain")
 	flags.StringVar(&c.metricsHost, "metrics-address", "0.0.0.0", "address for /metrics")
@@ -96,8 +97,9 @@ func (c *config) validate(ctx context.Context) error {
 	need(c.port != 0, "--port: must not be 0")
 	need(c.port == 0 || c.port != c.probePort && c.port != c.metricsPort, "--port: must differ from --probe-port and --metrics-port")
 	need(c.probePort == 0 || c.probePort != c.metricsPort, "--probe-port: must differ from --metrics-port")
-	_, hostsErr := addresses("bind-hosts", c.hosts, c.port)
-	_, metricsErr := addresses("metrics-address", []string{c.metricsHost}, c.metricsPort)
+	var hostsErr, metricsErr error
+	c.credentialsAt, hostsErr = addresses("bind-hosts", c.hosts, c.port)
+	c.metricsAt, metricsErr = addresses("metrics-address", []string{c.metricsHost}, c.metricsPort)
 	return errors.Join(append(problems, hostsErr, metricsErr)...)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -89,11 +90,9 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 		Journal: records, Metrics: meters, State: dir, Steady: steadyNow, Wall: now,
 	})
 
-	// validate has seen the addresses.
-	hosts, _ := addresses("", c.hosts, c.port)
 	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep, heap.Trim)}
 	s.port = listen.New(listen.Config{
-		Name: "credentials", Addresses: hosts, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
+		Name: "credentials", Addresses: c.credentialsAt, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
 		Limits: connections.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
 		Handler: endpoint.New(endpoint.Config{
 			Verifier: &token.Verifier{Keys: keys, Audiences: c.audiences, Node: c.node, Now: now},
@@ -113,16 +112,16 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 		}
 		s.tasks = append(s.tasks, func(ctx context.Context) { serveProbes(ctx, listener, h.handler()) })
 	}
-	s.addSidePort("probes", "localhost", c.probePort, h.handler(), log)
-	s.addSidePort("metrics", c.metricsHost, c.metricsPort, metricsHandler(ctx, meters, h, k), log)
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	s.addSidePort("probes", []netip.AddrPort{netip.AddrPortFrom(loopback, c.probePort)}, h.handler(), log)
+	s.addSidePort("metrics", c.metricsAt, metricsHandler(ctx, meters, h, k), log)
 	return s, nil
 }
 
 // addSidePort serves a port that credentials do not depend on.
-func (s *server) addSidePort(name, host string, port uint16, handler http.Handler, log *slog.Logger) {
-	hosts, _ := addresses("", []string{host}, port)
+func (s *server) addSidePort(name string, at []netip.AddrPort, handler http.Handler, log *slog.Logger) {
 	s.tasks = append(s.tasks, listen.New(listen.Config{
-		Name: name, Addresses: hosts, Handler: handler, Log: log, Longest: time.Second,
+		Name: name, Addresses: at, Handler: handler, Log: log, Longest: time.Second,
 		Limits: connections.Limits{PerSource: sideConnections / 4, Total: sideConnections},
 	}).Run)
 }

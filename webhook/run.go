@@ -16,7 +16,7 @@ import (
 
 	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/report"
+	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/version"
 	"podcreds.io/podcreds/webhook/admission"
@@ -169,8 +169,8 @@ func (p *program) certificateExpires() time.Time {
 	return time.Time{}
 }
 
-func (p *program) report() report.Webhook {
-	r := report.Webhook{
+func (p *program) report() leaderreport.Webhook {
+	r := leaderreport.Webhook{
 		Version: version.Version, Wiring: p.wiring, ClusterName: p.clusterName,
 		WatchesRoleMap: p.watchRoleMap, IdentitiesFile: p.identities != nil,
 		CertificateExpires: p.certificateExpires(),

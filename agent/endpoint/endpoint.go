@@ -17,11 +17,9 @@ import (
 	"podcreds.io/podcreds/agent/journal"
 	"podcreds.io/podcreds/agent/metrics"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/report"
 )
-
-// Path is where credentials are served.
-const Path = "/v1/credentials"
 
 // Pods refuses a pod that is gone or on another node.
 type Pods interface {
@@ -55,7 +53,7 @@ func New(config Config) *mux.Router {
 	e := &endpoint{Config: config, contentType: []string{"application/json"}}
 	router := mux.NewRouter().SkipClean(true)
 	// A plain comparison spares each request the regular expression behind Path.
-	router.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return r.URL.Path == Path }).
+	router.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return r.URL.Path == podidentity.Path }).
 		Methods(http.MethodGet).HandlerFunc(e.serve)
 	router.NotFoundHandler = e.fixed(http.StatusNotFound, "NotFound")
 	router.MethodNotAllowedHandler = e.fixed(http.StatusMethodNotAllowed, "MethodNotAllowed")
@@ -64,7 +62,7 @@ func New(config Config) *mux.Router {
 
 func (e *endpoint) fixed(status int, code report.Cause) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		e.writeError(w, status, ErrorBody{Code: code, Message: "podcreds serves credentials at GET " + Path})
+		e.writeError(w, status, ErrorBody{Code: code, Message: "podcreds serves credentials at GET " + podidentity.Path})
 	}
 }
 

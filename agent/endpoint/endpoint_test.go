@@ -21,6 +21,7 @@ import (
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/agent/token/tokentest"
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/podidentity"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -65,7 +66,7 @@ func cachedRequest(t testing.TB) func() {
 		Verifier: &token.Verifier{Keys: keys, Audiences: []string{tokentest.Audience}, Now: time.Now},
 		Pods:     willing{}, Broker: b, Journal: records, Metrics: meters, Now: time.Now,
 	})
-	request, w := httptest.NewRequest(http.MethodGet, endpoint.Path, nil), &sink{header: http.Header{}}
+	request, w := httptest.NewRequest(http.MethodGet, podidentity.Path, nil), &sink{header: http.Header{}}
 	request.Header.Set("Authorization", signer.Sign(t, tokentest.NewClaims("api", "api-1")))
 	serve := func() {
 		if handler.ServeHTTP(w, request); w.status != http.StatusOK {

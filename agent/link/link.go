@@ -10,16 +10,12 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"podcreds.io/podcreds/internal/podidentity"
 )
 
-const (
-	// Name is the AWS agent's too, so either agent works with the link that the other made.
-	Name = "pod-id-link0"
-	// IPv4 is one of the few addresses to which SDKs will send a token over plain HTTP.
-	IPv4 = "169.254.170.23"
-	// IPv6 is another.
-	IPv6 = "fd00:ec2::23"
-)
+// Name is the AWS agent's too, so either agent works with the link that the other made.
+const Name = "pod-id-link0"
 
 // Ensure adds whatever is missing of the link and its addresses. It removes and
 // replaces nothing, so it is safe beside an agent that is serving.
@@ -29,7 +25,7 @@ func Ensure(log *slog.Logger) error {
 		err = netlink.LinkSetUp(link)
 	}
 	if err == nil {
-		err = ensureAddress(link, netip.MustParseAddr(IPv4), 0)
+		err = ensureAddress(link, netip.MustParseAddr(podidentity.IPv4), 0)
 	}
 	if errors.Is(err, unix.EPERM) {
 		return fmt.Errorf("set up link %s: %w: the container needs NET_ADMIN and hostNetwork", Name, err)
@@ -38,7 +34,7 @@ func Ensure(log *slog.Logger) error {
 		return fmt.Errorf("set up link %s: %w", Name, err)
 	}
 	// Duplicate address detection would make the agent's first bind fail.
-	if err := ensureAddress(link, netip.MustParseAddr(IPv6), unix.IFA_F_NODAD); err != nil {
+	if err := ensureAddress(link, netip.MustParseAddr(podidentity.IPv6), unix.IFA_F_NODAD); err != nil {
 		log.Info("IPv6 is not available, so the link has only its IPv4 address", "reason", err)
 	}
 	log.Info("link is ready", "link", Name, "type", link.Type())

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
 )
@@ -45,7 +46,7 @@ func (c *Configuration) InCluster() bool {
 
 // Leader is the report of the webhook replica that last held the lease.
 type Leader struct {
-	report.Webhook
+	leaderreport.Webhook
 	// Holder is empty once the lease has been given up.
 	Holder    string
 	RenewedAt time.Time
@@ -100,11 +101,11 @@ func (c *Client) Install(ctx context.Context) *Install {
 
 func (c *Client) leader(ctx context.Context, namespace string) (*Leader, error) {
 	leases := kube.Resource{Group: "coordination.k8s.io", Version: "v1", Plural: "leases"}
-	l, err := GetNarrow[lease](ctx, c, leases, kube.Key{Namespace: namespace, Name: report.WebhookLease})
-	if l == nil || l.Metadata.Annotations[report.WebhookAnnotation] == "" {
+	l, err := GetNarrow[lease](ctx, c, leases, kube.Key{Namespace: namespace, Name: leaderreport.Lease})
+	if l == nil || l.Metadata.Annotations[leaderreport.Annotation] == "" {
 		return nil, err
 	}
-	published, err := report.ParseWebhook(l.Metadata.Annotations)
+	published, err := leaderreport.Parse(l.Metadata.Annotations)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
 )
@@ -29,7 +30,7 @@ func healthy() *evidence {
 		now: now, agentsKnown: true, node: &corev1.Node{},
 		install: &cluster.Install{
 			Namespace: "kube-system", Settings: settings, Config: cluster.Result(&cluster.Configuration{}, nil),
-			Leader: cluster.Result(&cluster.Leader{Holder: "a", RenewedAt: now, Webhook: report.Webhook{ClusterName: "prod", Mirror: &report.Mirror{ListedAt: now}}}, nil),
+			Leader: cluster.Result(&cluster.Leader{Holder: "a", RenewedAt: now, Webhook: leaderreport.Webhook{ClusterName: "prod", Mirror: &leaderreport.Mirror{ListedAt: now}}}, nil),
 		},
 		accountEvidence: &accountEvidence{
 			name:     association.Account{Namespace: "shop", Name: "app"},
@@ -176,7 +177,7 @@ func TestDiagnosis(t *testing.T) {
 		"expected": {[]change{silent, func(e *evidence) {
 			e.mirrored.Spec = association.MirroredSpec{Origin: association.Expected, Source: "ack/app", ExpiresAt: e.now.Add(time.Minute)}
 		}}, check.Problem, AssociationPending, "ack/app"},
-		"not EKS": {[]change{unassociated, silent, func(e *evidence) { e.install.Leader.Value.Webhook = report.Webhook{} }}, check.Problem, "NoAssociation", `"kind":"Association"`},
+		"not EKS": {[]change{unassociated, silent, func(e *evidence) { e.install.Leader.Value.Webhook = leaderreport.Webhook{} }}, check.Problem, "NoAssociation", `"kind":"Association"`},
 		"bad policy": {[]change{silent, declared(association.Spec{RoleARN: role}, metav1.Condition{Type: "Ready", Status: "False", Reason: "InvalidPolicy"})},
 			check.Problem, AssociationInvalid, "edit associations.podcreds.io app"},
 		"target role":      {[]change{declared(association.Spec{RoleARN: role, TargetRoleARN: target}), refusal(report.TrustRefused, "STS refused")}, check.Problem, "TrustRefused", `"AWS": "` + role},

@@ -17,7 +17,7 @@ func TestHeavyAndTestPackagesStayOut(t *testing.T) {
 	for _, forbidden := range []string{
 		"k8s.io/client-go/kubernetes", "k8s.io/client-go/informers", "k8s.io/client-go/dynamic", "k8s.io/api", "sigs.k8s.io/controller-runtime",
 		"google.golang.org/protobuf", "github.com/aws/aws-sdk-go-v2/service/eks",
-		"podcreds.io/podcreds/test", "podcreds.io/podcreds/webhook", "testing",
+		"podcreds.io/podcreds/test", "podcreds.io/podcreds/webhook", "podcreds.io/podcreds/internal/wiring", "testing",
 	} {
 		for _, pkg := range linked {
 			if strings.HasPrefix(pkg+"/", forbidden+"/") {

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"podcreds.io/podcreds/internal/podidentity"
 )
 
 // hostOf returns a URL's host without port or brackets, or "".
@@ -12,7 +14,7 @@ func hostOf(uri string) string {
 	case "":
 		return ""
 	case DefaultURI:
-		return agentIPv4
+		return podidentity.IPv4
 	}
 	parsed, err := url.Parse(uri)
 	if err != nil {
@@ -45,7 +47,7 @@ func (s *Settings) hasOwnEndpoint(c *Container) bool {
 		return false
 	}
 	host := hostOf(uri.Value)
-	if host == agentIPv4 || host == agentIPv6 || host == hostOf(s.AgentURI) || host == "localhost" {
+	if host == podidentity.IPv4 || host == podidentity.IPv6 || host == hostOf(s.AgentURI) || host == "localhost" {
 		return false
 	}
 	address, err := netip.ParseAddr(host)

@@ -6,6 +6,8 @@
 // repair and the CLI share it, so clients, caches and AWS SDKs stay out.
 package wiring
 
+import "podcreds.io/podcreds/internal/podidentity"
+
 // Labels, annotations and other names that users and other programs rely on.
 const (
 	// SkipLabel exempts a pod whatever its value, as on EKS.
@@ -59,9 +61,6 @@ const (
 
 // Where EKS expects the agent.
 const (
-	agentIPv4 = "169.254.170.23"
-	agentIPv6 = "fd00:ec2::23"
-
-	DefaultURI     = "http://" + agentIPv4 + "/v1/credentials"
-	DefaultURIIPv6 = "http://[" + agentIPv6 + "]/v1/credentials"
+	DefaultURI     = "http://" + podidentity.IPv4 + podidentity.Path
+	DefaultURIIPv6 = "http://[" + podidentity.IPv6 + "]" + podidentity.Path
 )

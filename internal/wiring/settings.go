@@ -1,5 +1,7 @@
 package wiring
 
+import "podcreds.io/podcreds/internal/podidentity"
+
 // Mode says which unlabelled pods late binding covers.
 type Mode string
 
@@ -53,7 +55,7 @@ func Defaults() Settings {
 		TokenExpiration:  defaultExpiration,
 		AgentURI:         DefaultURI,
 		AgentToken: Token{
-			Audience:  "pods.eks.amazonaws.com",
+			Audience:  podidentity.Audience,
 			Volume:    "eks-pod-identity-token",
 			MountPath: "/var/run/secrets/pods.eks.amazonaws.com/serviceaccount",
 			File:      "eks-pod-identity-token",

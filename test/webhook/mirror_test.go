@@ -13,7 +13,7 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/report"
+	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
@@ -47,14 +47,14 @@ func mirrorWrites(w *stack.Webhook) (writes int) {
 	return writes
 }
 
-func awaitReport(t *testing.T, s *stack.Stack, what string, holds func(*report.Webhook) bool) {
+func awaitReport(t *testing.T, s *stack.Stack, what string, holds func(*leaderreport.Webhook) bool) {
 	t.Helper()
 	wait.For(t, what, func() error {
-		lease, err := s.Client.CoordinationV1().Leases(stack.Namespace).Get(t.Context(), report.WebhookLease, metav1.GetOptions{})
+		lease, err := s.Client.CoordinationV1().Leases(stack.Namespace).Get(t.Context(), leaderreport.Lease, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		return errorIf(!holds(ok(report.ParseWebhook(lease.Annotations))(t)), lease.Annotations[report.WebhookAnnotation])
+		return errorIf(!holds(ok(leaderreport.Parse(lease.Annotations))(t)), lease.Annotations[leaderreport.Annotation])
 	})
 }
 
@@ -91,7 +91,7 @@ func TestMirrorOfFifty(t *testing.T) {
 	writes := mirrorWrites(w)
 	awaitGrowth(t, w, 50, mirrorCalls, "api=DescribePodIdentityAssociation", "outcome=ok")
 	checkBudget(t, s, start)
-	awaitReport(t, s, "a healthy report", func(r *report.Webhook) bool {
+	awaitReport(t, s, "a healthy report", func(r *leaderreport.Webhook) bool {
 		return r.Mirror.Associations == 49 && r.Mirror.Error == "" && r.Wiring.AgentURI == s.AgentURL && r.CertificateExpires.After(time.Now())
 	})
 	if logs := w.Logs(); strings.Contains(logs, `"WARN"`) || strings.Contains(logs, `"ERROR"`) {
@@ -100,7 +100,7 @@ func TestMirrorOfFifty(t *testing.T) {
 
 	s.AWS.PutRole(awsemu.Role{ARN: stack.WebhookRole})
 	awaitMetric(t, w, 1, "podcreds_mirror_permission_missing")
-	awaitReport(t, s, "the missing permission", func(r *report.Webhook) bool { return r.Mirror.PermissionMissing })
+	awaitReport(t, s, "the missing permission", func(r *leaderreport.Webhook) bool { return r.Mirror.PermissionMissing })
 	if err := w.Ready(t.Context()); err != nil || mirrorWrites(w) != writes {
 		t.Errorf("readiness %v; %d writes while nothing changed", err, mirrorWrites(w)-writes)
 	}
@@ -148,11 +148,11 @@ func TestMirrorOfFiveThousand(t *testing.T) {
 	second := must.Webhook(o)
 	first.Kill()
 	start = time.Now()
-	awaitReport(t, s, "the failed page", func(r *report.Webhook) bool { return r.Mirror.Error != "" })
+	awaitReport(t, s, "the failed page", func(r *leaderreport.Webhook) bool { return r.Mirror.Error != "" })
 	s.AWS.Set(func(settings *awsemu.Settings) { settings.Intercept, settings.EKS.Outage = nil, awsemu.Throttling })
 	awaitGrowth(t, second, 5, mirrorCalls, "outcome=throttled")
 	s.AWS.Set(func(settings *awsemu.Settings) { settings.EKS.Outage = awsemu.Up })
-	awaitReport(t, s, "a whole listing", func(r *report.Webhook) bool { return r.Mirror.Associations == size })
+	awaitReport(t, s, "a whole listing", func(r *leaderreport.Webhook) bool { return r.Mirror.Associations == size })
 	if writes, left := mirrorWrites(second), described(); writes > 0 || left != size {
 		t.Errorf("the new leader made %d writes and left %d objects", writes, left)
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"podcreds.io/podcreds/internal/report"
+	"podcreds.io/podcreds/internal/leaderreport"
 )
 
 // The timings of Kubernetes' own controllers. A leader that is killed is
@@ -33,7 +33,7 @@ type Config struct {
 	// Identity must differ between all processes, past and present.
 	Identity string
 	// Report is called for every renewal.
-	Report func() report.Webhook
+	Report func() leaderreport.Webhook
 	// Lead must return once its context ends. Terms never overlap in one process.
 	Lead func(context.Context)
 	Log  *slog.Logger
@@ -53,7 +53,7 @@ func term(ctx context.Context, config Config) error {
 	elected := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: report.WebhookLease},
+			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: leaderreport.Lease},
 			Client:     reporting{config.Client.Leases(config.Namespace), config.Report},
 			LockConfig: resourcelock.ResourceLockConfig{Identity: config.Identity},
 		},
@@ -94,7 +94,7 @@ func term(ctx context.Context, config Config) error {
 // reporting adds the report to the writes that the election makes anyway.
 type reporting struct {
 	coordination.LeaseInterface
-	report func() report.Webhook
+	report func() leaderreport.Webhook
 }
 
 func (r reporting) Leases(string) coordination.LeaseInterface { return r }
@@ -109,7 +109,7 @@ func (r reporting) Update(ctx context.Context, lease *coordinationv1.Lease, opti
 
 func (r reporting) annotate(lease *coordinationv1.Lease) *coordinationv1.Lease {
 	if data, err := json.Marshal(r.report()); err == nil {
-		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, report.WebhookAnnotation, string(data))
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, leaderreport.Annotation, string(data))
 	}
 	return lease
 }

@@ -13,8 +13,8 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/pause"
-	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/webhook/eksapi"
 )
 
@@ -122,10 +122,10 @@ func (m *Mirror) age() float64 {
 }
 
 // Report returns the mirror's state for the CLI.
-func (m *Mirror) Report() report.Mirror {
+func (m *Mirror) Report() leaderreport.Mirror {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := report.Mirror{ListedAt: m.health.listedAt.UTC().Truncate(time.Second), Associations: m.health.associations}
+	r := leaderreport.Mirror{ListedAt: m.health.listedAt.UTC().Truncate(time.Second), Associations: m.health.associations}
 	for _, name := range []api{apiDescribe, apiList} {
 		if err := m.health.failures[name]; err != nil {
 			r.Error = err.Error()

@@ -1,0 +1,14 @@
+// Package podidentity names where EKS and the AWS SDKs expect a node's agent, and the token that it takes.
+package podidentity
+
+// SDKs send a token over plain HTTP to these addresses and, loopback and ECS aside, to no other.
+const (
+	IPv4 = "169.254.170.23"
+	IPv6 = "fd00:ec2::23"
+)
+
+// Path is where credentials are served.
+const Path = "/v1/credentials"
+
+// Audience is the one that EKS Auth accepts.
+const Audience = "pods.eks.amazonaws.com"
