@@ -169,7 +169,17 @@ func (w *patcher) injectIRSA(c *Container, e *edit) {
 	}
 	var file string
 	file, e.mount = w.tokens.supply(c, EnvWebIdentityFile)
+	if c.sets(EnvRoleARN) && !c.defines(EnvWebIdentityFile) && !isRole(c.value(EnvRoleARN), w.account.Role) {
+		// Programs use the variable for a role that they assume themselves. With the token's file SDKs would start out as that role.
+		w.warn(fmt.Sprintf("container %.63q does not get the service account's role, because it sets %s to something else", c.Name, EnvRoleARN))
+		return
+	}
 	e.vars = append(e.vars, envJSON{EnvRoleARN, w.account.Role}, envJSON{EnvWebIdentityFile, w.pod.nativePath(file)})
+}
+
+// isRole reports whether a variable's value, as we or the AWS webhook would write it, names a role.
+func isRole(value, role string) bool {
+	return strings.TrimSpace(value) == role || strings.ReplaceAll(value, "$$", "$") == role
 }
 
 func (w *patcher) wire(c *Container, e *edit) {
@@ -211,7 +221,7 @@ func (w *patcher) removeWebIdentity(c *Container, e *edit, role string) {
 	injected := func(v EnvVar) bool {
 		switch v.Name {
 		case EnvRoleARN:
-			return strings.TrimSpace(v.Value) == role || strings.ReplaceAll(v.Value, "$$", "$") == role
+			return isRole(v.Value, role)
 		case EnvWebIdentityFile:
 			return v.Value == path.Join(managed.MountPath, managed.File) || v.Value == path.Join(ours.MountPath, ours.File)
 		}
