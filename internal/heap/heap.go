@@ -4,6 +4,7 @@ package heap
 
 import (
 	"context"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -33,6 +34,8 @@ func Trim(ctx context.Context) {
 		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
 		// A collection costs in proportion to the live heap, so the threshold grows with it.
 		if allocated-before < quiet && allocated-trimmed > max(least, live/2) {
+			// What a sync.Pool holds outlives one collection.
+			runtime.GC()
 			debug.FreeOSMemory()
 			trimmed = allocated
 		}
