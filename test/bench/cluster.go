@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/test/process"
@@ -37,7 +38,8 @@ func webhookScale(ctx context.Context, b *bench) error {
 			defer w.Stop() //nolint:errcheck // Stopping frees the lease for the next round, however it ends.
 			return errors.Join(awaitRest(ctx, w.Process),
 				b.addMemory(s, "Webhook resident memory, "+name, w.Process, process.Resident),
-				b.addMemory(s, "Webhook peak resident memory, "+name, w.Process, process.PeakResident))
+				b.addMemory(s, "Webhook peak resident memory, "+name, w.Process, process.PeakResident),
+				b.addCPU(s, "Webhook CPU per second at rest, "+name, w.Process, 20, time.Second, func(int) error { return nil }))
 		})
 	}
 	for _, step := range []func() error{
@@ -100,6 +102,11 @@ func (b *bench) timeCLI(ctx context.Context, name string, args ...string) error 
 	})
 }
 
+func (b *bench) mirrored() dynamic.ResourceInterface {
+	resource := association.MirroredResource()
+	return b.Dynamic.Resource(schema.GroupVersionResource{Group: resource.Group, Version: resource.Version, Resource: resource.Plural})
+}
+
 // mirrorStart times a first install in a cluster with the most associations that EKS allows.
 func mirrorStart(ctx context.Context, b *bench) error {
 	if err := b.prepareWebhooks(ctx); err != nil {
@@ -116,10 +123,8 @@ func mirrorStart(ctx context.Context, b *bench) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
 	defer cancel()
-	resource := association.MirroredResource()
-	mirrored := b.Dynamic.Resource(schema.GroupVersionResource{Group: resource.Group, Version: resource.Version, Resource: resource.Plural})
 	err = wait.Until(ctx, "the mirror to fill", func() error {
-		page, err := mirrored.List(ctx, metav1.ListOptions{Limit: 1})
+		page, err := b.mirrored().List(ctx, metav1.ListOptions{Limit: 1})
 		if err == nil && (page.GetRemainingItemCount() == nil || *page.GetRemainingItemCount() < manyAssociations-1) {
 			err = errors.Join(errors.New("objects are missing"), wait.Sleep(ctx, time.Second))
 		}

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/wait"
@@ -67,14 +69,21 @@ func (b *bench) coldStart(ctx context.Context, s side, t tenant) error {
 	return err
 }
 
-// backfill times each held request from the start of the write that the watcher will see.
+// backfill times each held request from the start of a write, and from the event that it brings to a watch of our own.
 func (b *bench) backfill(ctx context.Context, a *stack.Agent) error {
 	tenants, err := b.tenants(ctx, 100, false)
 	if err != nil {
 		return err
 	}
-	var took []time.Duration
+	events, err := b.mirrored().Watch(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	defer events.Stop()
+	var sinceWrite, sinceEvent []time.Duration
 	for _, t := range tenants {
+		seen := make(chan time.Time, 1)
+		go func() { <-events.ResultChan(); seen <- time.Now() }()
 		answered := make(chan error, 1)
 		go func() { answered <- fetchOnce(ctx, a.Address, t.request) }()
 		// The event falls anywhere among the agent's own retries.
@@ -85,9 +94,10 @@ func (b *bench) backfill(ctx context.Context, a *stack.Agent) error {
 		if err != nil {
 			return err
 		}
-		took = append(took, one)
+		sinceWrite, sinceEvent = append(sinceWrite, one), append(sinceEvent, time.Since(<-seen))
 	}
-	b.results.addTime(b.ours, "Association written to held request answered, upstream 50 ms away, p99", millis, percentile(took, 99))
+	b.results.addTime(b.ours, "Watcher event to held request answered, upstream 50 ms away, p99", millis, percentile(sinceEvent, 99))
+	b.results.addTime(b.ours, "The same from the start of the write, p99", millis, percentile(sinceWrite, 99))
 	return nil
 }
 

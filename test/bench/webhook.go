@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -154,7 +155,8 @@ func webhookCosts(ctx context.Context, b *bench) error {
 
 // createLatency makes dry-run creates, which pass all of admission but leave out etcd's noise.
 func (b *bench) createLatency(ctx context.Context) error {
-	const creates = 600
+	// Fewer would leave the p99 to a handful of the API server's garbage collections.
+	const creates = 2000
 	sides := map[string]side{oursNamespace: b.ours}
 	if b.aws.webhook != "" {
 		sides[awsNamespace] = b.aws
@@ -188,8 +190,11 @@ func (b *bench) createLatency(ctx context.Context) error {
 	}
 	for range b.rounds {
 		took := map[string][]time.Duration{}
+		order := []string{bareNamespace, oursNamespace, awsNamespace}
 		for range creates {
-			for _, namespace := range []string{bareNamespace, oursNamespace, awsNamespace} {
+			// A fixed order could fall in step with those collections.
+			rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+			for _, namespace := range order {
 				_, wired := sides[namespace]
 				one, err := create(namespace, account, wired)
 				if err != nil {
