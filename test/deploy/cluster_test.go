@@ -10,6 +10,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/test/controlplane"
@@ -43,6 +44,7 @@ func TestOnAnAPIServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Run("Fail", func(t *testing.T) { checkFail(t, plane) })
+	t.Run("evictions", func(t *testing.T) { checkEvictions(t, plane) })
 	t.Run("rights", func(t *testing.T) { checkRights(t, plane) })
 }
 
@@ -77,6 +79,24 @@ func checkFail(t *testing.T, plane *controlplane.ControlPlane) {
 		if err := create(meta); err != nil {
 			t.Errorf("a pod %s: %v", name, err)
 		}
+	}
+}
+
+func checkEvictions(t *testing.T, plane *controlplane.ControlPlane) {
+	pods, repair := plane.Client.CoreV1().Pods("kube-system"), map[string]string{"podcreds.io/repair": "true"}
+	// The label counts on the eviction only, so a pod cannot use it to hold up a drain.
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "evicted", Labels: repair}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "none"}}}}
+	if _, err := pods.Create(t.Context(), pod, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	evict := func(labels map[string]string) error {
+		return pods.EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: pod.Name, Labels: labels}})
+	}
+	if err := evict(repair); err == nil || !strings.Contains(err.Error(), `"repair.podcreds.io"`) {
+		t.Errorf("repair's eviction, with no webhook: %v", err)
+	}
+	if err := evict(nil); err != nil {
+		t.Errorf("a drain's eviction, with no webhook: %v", err)
 	}
 }
 

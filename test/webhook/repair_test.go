@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -118,8 +119,10 @@ func TestRepair(t *testing.T) {
 	w = r.anOwnerIsRepairedOnce(w)
 	r.aBudgetIsRespected(w)
 	r.aPodThatRecoversAtTheLastMomentStays(w)
+	r.evictionWaitsUntilTheWebhookIsReached(w)
 	r.evictionWaitsForAReadyWebhook()
 	r.theTaintGoesOnceTheAgentIsReady()
+	r.aHealthyPodIsFoundAmongMany()
 }
 
 func (r repairRig) onlyFailingOwnedPodsAreEvicted(w *stack.Webhook) {
@@ -209,6 +212,24 @@ func (r repairRig) aPodThatRecoversAtTheLastMomentStays(w *stack.Webhook) {
 	r.awaitEvent("EvictedForRepair", pod)
 }
 
+func (r repairRig) evictionWaitsUntilTheWebhookIsReached(w *stack.Webhook) {
+	configuration := w.Configuration()
+	entry := &configuration.Webhooks[0]
+	entry.Name, entry.FailurePolicy, entry.Rules[0].Resources = "repair.podcreds.io", new(registrationv1.Fail), []string{"pods/eviction"}
+	entry.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"podcreds.io/repair": "true"}}
+	entry.ClientConfig.CABundle = nil
+	r.Succeed(r.s.Register(r.t.Context(), configuration))
+	before := r.Metrics(w.Program).Sum(repairs, "result=blocked")
+	pod := r.pod(r.late, "unreached", "app", podState{kind: "ReplicaSet"})
+	wait.For(r.t, "a blocked eviction", func() error { return errorIf(r.Metrics(w.Program).Sum(repairs, "result=blocked") == before, "none") })
+	if r.evicted(pod) {
+		r.t.Error("a pod was evicted while the API server did not trust the webhook")
+	}
+	entry.ClientConfig.CABundle = r.s.CA
+	r.Succeed(r.s.Register(r.t.Context(), configuration))
+	r.awaitEvent("EvictedForRepair", pod)
+}
+
 func component(name string) func(*corev1.Pod) {
 	return func(p *corev1.Pod) {
 		p.Labels["app.kubernetes.io/name"], p.Labels["app.kubernetes.io/component"] = "podcreds", name
@@ -250,4 +271,15 @@ func (r repairRig) theTaintGoesOnceTheAgentIsReady() {
 	}
 	r.setStatus(agent, podState{ready: true})
 	wait.For(r.t, "the taint to go", func() error { return errorIf(taints("fresh") != others, taints("fresh")) })
+}
+
+// Past 1,000 pods a pass skips those that are not failing.
+func (r repairRig) aHealthyPodIsFoundAmongMany() {
+	r.Account(r.plain, "crowd", nil)
+	for i := range 1000 {
+		r.Pod(stack.NewPod(r.plain, fmt.Sprint("crowd-", i), "crowd"))
+	}
+	for range 2 {
+		r.awaitEvent("NotWired", r.pod(r.plain, r.s.Name("healthy"), "app", podState{ready: true}))
+	}
 }

@@ -3,6 +3,8 @@ package repair
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
@@ -22,6 +24,11 @@ const (
 	resultEvicted = "evicted"
 	resultBlocked = "blocked"
 	resultFailed  = "failed"
+
+	// The chart sends evictions with this label, and no others, through this fail-closed admission
+	// entry. One then succeeds only while the API server can have the replacement wired.
+	evictionLabel = "podcreds.io/repair"
+	evictionEntry = "repair.podcreds.io"
 )
 
 // errMoot means that the pod or the ledger no longer calls for the eviction.
@@ -46,6 +53,9 @@ func (t *term) evictSome(ctx context.Context, found []missed) {
 			continue
 		case apierrors.IsTooManyRequests(err):
 			t.results.WithLabelValues(resultBlocked).Inc()
+		case unreachable(err):
+			t.results.WithLabelValues(resultBlocked).Inc()
+			t.config.Log.InfoContext(ctx, "a repair waits until the API server reaches the webhook", "pod", m.key.String(), "error", err)
 		default:
 			t.results.WithLabelValues(resultFailed).Inc()
 			t.warn(ctx, "evict the pod", m.key, err)
@@ -75,13 +85,18 @@ func (t *term) evict(ctx context.Context, m missed) error {
 		return err
 	}
 	err = t.post(ctx, m, version, nil)
-	if apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+	if apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) || apierrors.IsNotFound(err) || unreachable(err) {
 		// Only after a clear refusal is it certain that nothing was evicted.
 		if undo := t.ledger.remove(ctx, m.failing); undo != nil {
 			t.warn(ctx, "take a refused eviction off the ledger", m.key, undo)
 		}
 	}
 	return err
+}
+
+// unreachable goes by the message, since the API server gives a failed call no reason of its own.
+func unreachable(err error) bool {
+	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), strconv.Quote(evictionEntry))
 }
 
 func (t *term) post(ctx context.Context, m missed, version string, dryRun []string) error {
@@ -91,7 +106,7 @@ func (t *term) post(ctx context.Context, m missed, version string, dryRun []stri
 	return t.config.Clientset.PolicyV1().RESTClient().Post().MaxRetries(0).
 		AbsPath("/api/v1/namespaces", m.key.Namespace, "pods", m.key.Name, "eviction").
 		Body(&policyv1.Eviction{
-			ObjectMeta:    metav1.ObjectMeta{Namespace: m.key.Namespace, Name: m.key.Name},
+			ObjectMeta:    metav1.ObjectMeta{Namespace: m.key.Namespace, Name: m.key.Name, Labels: map[string]string{evictionLabel: "true"}},
 			DeleteOptions: &metav1.DeleteOptions{Preconditions: preconditions, DryRun: dryRun},
 		}).Do(ctx).Error()
 }

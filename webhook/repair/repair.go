@@ -26,6 +26,8 @@ const (
 	passInterval = time.Second
 	// passTimeout keeps a slow API server from delaying the next look at the pods.
 	passTimeout = 30 * time.Second
+	// surveyRate is how many pods are judged per pass, on average, that are neither failing nor known to be missed.
+	surveyRate = 1000
 )
 
 // Facts answers from memory.
@@ -59,7 +61,7 @@ type Repairer struct {
 func New(config Config) *Repairer {
 	r := &Repairer{config: config, results: prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "podcreds_repairs_total",
-		Help: "Tries to evict an unwired pod: evicted, blocked by a disruption budget, or failed.",
+		Help: "Tries to evict an unwired pod: evicted, blocked by a disruption budget or an unreachable webhook, or failed.",
 	}, []string{"result"})}
 	for _, result := range []string{resultEvicted, resultBlocked, resultFailed} {
 		r.results.WithLabelValues(result)
@@ -84,6 +86,8 @@ type term struct {
 	progress  map[string]progress
 	evictions *rate.Limiter
 	complain  rate.Sometimes
+	// surveyIn counts the passes until the next one that judges every pod.
+	surveyIn int
 }
 
 type progress struct {
@@ -124,12 +128,12 @@ func (r *Repairer) Run(ctx context.Context) {
 	}
 }
 
-// pass looks at every kept pod, because associations and labels change with no event on the pod.
+// pass looks at the kept pods again and again, because associations and labels change with no event on the pod.
 func (t *term) pass(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	var found []missed
-	var webhooks, readyWebhooks int
+	var workloads, webhooks, readyWebhooks int
 	served := map[string]bool{}
 	for key, p := range t.pods.All {
 		switch p.component {
@@ -143,10 +147,17 @@ func (t *term) pass(ctx context.Context) {
 				readyWebhooks++
 			}
 		case workload:
+			workloads++
+			if _, known := t.progress[p.uid]; !known && p.failing == (owner{}) && t.surveyIn > 0 {
+				continue
+			}
 			if m, ok := t.judge(key, p); ok {
 				found = append(found, m)
 			}
 		}
+	}
+	if t.surveyIn--; t.surveyIn < 0 {
+		t.surveyIn = workloads / surveyRate
 	}
 	t.unwired.Store(int64(len(found)))
 	current := make(map[string]progress, len(found))

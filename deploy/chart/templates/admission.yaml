@@ -14,26 +14,33 @@
     matchExpressions:
       - key: eks.amazonaws.com/skip-pod-identity-webhook
         operator: DoesNotExist
+  {{- if eq (index . 2) "Fail" }}
+  # The webhook leaves mirror pods alone anyway, and a condition has the API server convert every pod.
   matchConditions:
     - name: not-a-mirror-pod
       expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  {{- end }}
   rules:
     - apiGroups: [""]
       apiVersions: [v1]
       resources: [pods]
       operations: [CREATE]
       scope: Namespaced
-  admissionReviewVersions: [v1]
-  sideEffects: None
   reinvocationPolicy: IfNeeded
-  timeoutSeconds: {{ int $root.Values.webhook.timeoutSeconds }}
-  # caBundle is left out, so that neither Helm nor Argo CD owns or resets it.
-  clientConfig:
-    service:
-      name: podcreds-webhook
-      namespace: {{ $root.Release.Namespace | quote }}
-      path: /mutate
-      port: 443
+  {{- include "podcreds.admissionCall" $root | nindent 2 }}
+{{- end -}}
+
+{{- define "podcreds.admissionCall" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+# caBundle is left out, so that neither Helm nor Argo CD owns or resets it.
+clientConfig:
+  service:
+    name: podcreds-webhook
+    namespace: {{ .Release.Namespace | quote }}
+    path: /mutate
+    port: 443
 {{- end -}}
 
 apiVersion: admissionregistration.k8s.io/v1
@@ -52,4 +59,19 @@ webhooks:
   {{- if .Values.webhook.exemptNamespaces }}
   # Exempt namespaces are wired like any other, but never blocked.
   {{- include "podcreds.admissionEntry" (list . "exempt.podcreds.io" "Ignore" "In") | nindent 2 }}
+  {{- end }}
+  {{- if .Values.webhook.repair.enabled }}
+  # Repair's own evictions fail while the replacement would be missed too. No other eviction has the label.
+  - name: repair.podcreds.io
+    failurePolicy: Fail
+    objectSelector:
+      matchLabels:
+        podcreds.io/repair: "true"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/eviction]
+        operations: [CREATE]
+        scope: Namespaced
+    {{- include "podcreds.admissionCall" . | nindent 4 }}
   {{- end }}
