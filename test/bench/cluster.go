@@ -39,7 +39,7 @@ func webhookScale(ctx context.Context, b *bench) error {
 			return errors.Join(awaitRest(ctx, w.Process),
 				b.addMemory(s, "Webhook resident memory, "+name, w.Process, process.Resident),
 				b.addMemory(s, "Webhook peak resident memory, "+name, w.Process, process.PeakResident),
-				b.addCPU(s, "Webhook CPU per second at rest, "+name, w.Process, 20, time.Second, func(int) error { return nil }))
+				b.addCPU(s, "Webhook CPU per second at rest, "+name, w.Process, 20, time.Second, nothing))
 		})
 	}
 	for _, step := range []func() error{
@@ -75,7 +75,7 @@ func webhookScale(ctx context.Context, b *bench) error {
 // awaitRest waits for two seconds in which the process is all but idle, which means that its caches have filled.
 func awaitRest(ctx context.Context, p *process.Process) error {
 	return wait.Until(ctx, "the program to rest", func() error {
-		used, err := cpuPerCall(p, 1, 2*time.Second, func(int) error { return nil })
+		used, err := cpuPerCall(p, 1, 2*time.Second, nothing)
 		if err == nil && used > 150*time.Millisecond {
 			err = fmt.Errorf("it used %s", used)
 		}

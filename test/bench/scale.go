@@ -79,6 +79,6 @@ func (b *bench) requestCounts(ctx context.Context, serveAll func(*stack.Agent) e
 	return errors.Join(
 		wait.Sleep(ctx, settle), phase("at start-up, 110 pods"),
 		serveAll(a), wait.Sleep(ctx, settle), phase("to serve 110 accounts for the first time"),
-		b.addCPU(b.ours, "Agent CPU in a minute at rest", a.Process, 1, rest, func(int) error { return nil }), phase("in a minute at rest"),
+		b.addCPU(b.ours, "Agent CPU in a minute at rest", a.Process, 1, rest, nothing), phase("in a minute at rest"),
 	)
 }

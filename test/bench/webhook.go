@@ -115,7 +115,26 @@ func webhookCosts(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	inputs := []struct {
+	for range b.rounds {
+		if err := b.reviewCosts(ctx, stored); err != nil {
+			return err
+		}
+	}
+	return b.createLatency(ctx)
+}
+
+// reviewCosts is one round, with new processes.
+func (b *bench) reviewCosts(ctx context.Context, stored *corev1.Pod) error {
+	webhooks := map[side]*stack.Webhook{}
+	for _, s := range b.webhookSides() {
+		w, err := b.startWebhook(ctx, s)
+		if err != nil {
+			return err
+		}
+		defer w.Stop() //nolint:errcheck // Stopping frees the lease for the next round, however it ends.
+		webhooks[s] = w
+	}
+	for _, input := range []struct {
 		name  string
 		pod   *corev1.Pod
 		calls int
@@ -124,43 +143,37 @@ func webhookCosts(ctx context.Context, b *bench) error {
 		{" with managed fields", stored, 1000},
 		{"", bigPod(oursNamespace, account, 10, 65), 300},
 		{"", bigPod(oursNamespace, account, 40, 290), 20},
-	}
-	err = b.inTurn(b.aws.webhook, func(s side) error {
-		w, err := b.startWebhook(ctx, s)
+	} {
+		body, err := review(input.pod)
 		if err != nil {
 			return err
 		}
-		defer w.Stop() //nolint:errcheck // Stopping frees the lease for the next round, however it ends.
-		for _, input := range inputs {
-			body, err := review(input.pod)
-			if err != nil {
-				return err
-			}
-			name := fmt.Sprintf("Webhook CPU, %d KB review%s", (len(body)+500)/1000, input.name)
-			send := func(int) error { return post(ctx, w, body) }
-			if err := errors.Join(
-				b.addCPU(s, name, w.Process, input.calls, requestGap, send),
-				b.addCPU(s, name+", back to back", w.Process, input.calls, 0, send),
-			); err != nil {
-				return err
-			}
+		var loads []load
+		for s, w := range webhooks {
+			loads = append(loads, load{s, w.Process, func(int) error { return post(ctx, w, body) }})
 		}
-		return nil
-	})
-	if err != nil {
-		return err
+		name := fmt.Sprintf("Webhook CPU, %d KB review%s", (len(body)+500)/1000, input.name)
+		if err := errors.Join(b.addCPUInTurns(name, loads, input.calls, requestGap), b.addCPUInTurns(name+", back to back", loads, input.calls, 0)); err != nil {
+			return err
+		}
 	}
-	return b.createLatency(ctx)
+	return nil
+}
+
+// webhookSides maps the namespace of each webhook that was given to its side.
+func (b *bench) webhookSides() map[string]side {
+	sides := map[string]side{oursNamespace: b.ours}
+	if b.aws.webhook != "" {
+		sides[awsNamespace] = b.aws
+	}
+	return sides
 }
 
 // createLatency makes dry-run creates, which pass all of admission but leave out etcd's noise.
 func (b *bench) createLatency(ctx context.Context) error {
 	// Fewer would leave the p99 to a handful of the API server's garbage collections.
 	const creates = 2000
-	sides := map[string]side{oursNamespace: b.ours}
-	if b.aws.webhook != "" {
-		sides[awsNamespace] = b.aws
-	}
+	sides := b.webhookSides()
 	for namespace, s := range sides {
 		w, err := b.startWebhook(ctx, s)
 		if err != nil {
