@@ -24,7 +24,7 @@ func (o *operations) begin(op, path string) {
 }
 
 func add[T any](o *operations, path string, value T) {
-	encoded, _ := json.Marshal(value) //nolint:errchkjson // Values hold only strings, numbers and booleans.
+	encoded, _ := json.Marshal(value) // Values hold only strings, numbers and booleans.
 	o.begin("add", path)
 	o.text = append(append(append(o.text, `,"value":`...), encoded...), '}')
 }

@@ -158,7 +158,7 @@ func (h *Handler) answer(ctx context.Context, r review) *reply {
 func (h *Handler) write(w http.ResponseWriter, answer *reply) {
 	buffer := h.borrow()
 	defer h.giveBack(buffer)
-	_ = json.NewEncoder(buffer).Encode(answer) //nolint:errchkjson // A reply holds only strings and bytes.
+	_ = json.NewEncoder(buffer).Encode(answer) // A reply holds only strings and bytes.
 	h.metrics.answered.Inc()
 	header := w.Header()
 	header["Content-Type"] = []string{"application/json"}

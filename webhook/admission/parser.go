@@ -3,7 +3,6 @@ package admission
 import (
 	"bytes"
 	"fmt"
-	"sync"
 
 	"github.com/valyala/fastjson"
 )
@@ -24,7 +23,7 @@ type parsers struct{ ordinary, large parserPool }
 
 type parserPool struct {
 	slots chan struct{}
-	idle  sync.Pool
+	idle  fastjson.ParserPool
 }
 
 func newParsers() *parsers {
@@ -47,10 +46,7 @@ func (p *parsers) parse(body []byte) (review, error) {
 	// A slot is held only while computing, so the wait needs no deadline.
 	pool.slots <- struct{}{}
 	defer func() { <-pool.slots }()
-	parser, ok := pool.idle.Get().(*fastjson.Parser)
-	if !ok {
-		parser = &fastjson.Parser{}
-	}
+	parser := pool.idle.Get()
 	defer pool.idle.Put(parser)
 	return parseReview(parser, body)
 }
