@@ -12,6 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/smithy-go/logging"
+
+	"podcreds.io/podcreds/internal/podidentity"
 )
 
 // rereadAfter is how soon a replaced credentials file is noticed.
@@ -25,7 +27,7 @@ func LoadSettings(ctx context.Context, rotate bool) (aws.Config, error) {
 	// A webhook may have wired the agent's own pod. The SDK would prefer those
 	// variables to the node's identity, and the agent would then call itself.
 	for _, name := range []string{
-		"AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN",
+		podidentity.EnvFullURI, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN",
 	} {
 		if err := os.Unsetenv(name); err != nil {
 			return aws.Config{}, err

@@ -15,13 +15,12 @@ import (
 
 	"podcreds.io/podcreds/agent/endpoint"
 	"podcreds.io/podcreds/internal/pause"
+	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/settings"
 )
 
 const (
-	urlVariable   = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
-	tokenVariable = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
-	gap           = 250 * time.Millisecond
+	gap = 250 * time.Millisecond
 	// A node whose agent has not run yet lacks the address, and a dial may then go unanswered.
 	dialTimeout   = 2 * time.Second
 	maxErrorBytes = 8 << 10
@@ -30,9 +29,9 @@ const (
 // Wait asks the agent as an SDK would until it gets credentials, which it
 // discards. It writes each new kind of failure to progress.
 func Wait(ctx context.Context, timeout time.Duration, progress io.Writer) error {
-	url, tokenFile := settings.Env(urlVariable), settings.Env(tokenVariable)
+	url, tokenFile := settings.Env(podidentity.EnvFullURI), settings.Env(podidentity.EnvTokenFile)
 	if url == "" || tokenFile == "" {
-		return fmt.Errorf("this container is not wired: %s and %s must be set", urlVariable, tokenVariable)
+		return fmt.Errorf("this container is not wired: %s and %s must be set", podidentity.EnvFullURI, podidentity.EnvTokenFile)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -68,7 +67,7 @@ func ask(ctx context.Context, client *http.Client, url, tokenFile string) (strin
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 	if err != nil {
-		return "url", fmt.Errorf("%s: %w", urlVariable, err)
+		return "url", fmt.Errorf("%s: %w", podidentity.EnvFullURI, err)
 	}
 	request.Header.Set("Authorization", strings.TrimSpace(string(token)))
 	response, err := client.Do(request)

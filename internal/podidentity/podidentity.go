@@ -10,5 +10,11 @@ const (
 // Path is where credentials are served.
 const Path = "/v1/credentials"
 
+// The variables that tell an SDK the agent's URL and the file of its token.
+const (
+	EnvFullURI   = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
+	EnvTokenFile = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
+)
+
 // Audience is the one that EKS Auth accepts.
 const Audience = "pods.eks.amazonaws.com"

@@ -43,8 +43,8 @@ const (
 
 // The environment variables that wiring sets or must respect.
 const (
-	EnvFullURI          = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
-	EnvTokenFile        = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
+	EnvFullURI          = podidentity.EnvFullURI
+	EnvTokenFile        = podidentity.EnvTokenFile
 	EnvRoleARN          = "AWS_ROLE_ARN"
 	EnvWebIdentityFile  = "AWS_WEB_IDENTITY_TOKEN_FILE"
 	EnvRegion           = "AWS_REGION"
