@@ -3,7 +3,6 @@ package main
 
 import (
 	"os"
-	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -12,10 +11,7 @@ import (
 )
 
 func main() {
-	// A node's requests fit on one core many times over, and waking a second thread costs more than a request does.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
+	settings.OneThread()
 	// Under a flood, collect garbage sooner and stay well inside the chart's limit of 128 MiB.
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(64 << 20)

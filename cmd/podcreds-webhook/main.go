@@ -3,16 +3,12 @@ package main
 
 import (
 	"os"
-	"runtime"
 
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/webhook"
 )
 
 func main() {
-	// One core answers thousands of reviews a second, and waking a second thread costs more than a review does.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
+	settings.OneThread()
 	os.Exit(settings.Execute(webhook.Command()))
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,6 +27,14 @@ func Execute(root *cobra.Command) int {
 		return 1
 	}
 	return 0
+}
+
+// OneThread runs Go code on one thread, unless GOMAXPROCS is set. One core answers
+// thousands of requests a second, and waking a second thread costs more than a request does.
+func OneThread() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
 }
 
 // Verbosity is a log level flag. It reads the level names of the AWS agent and
