@@ -46,18 +46,13 @@ func (a Associations) Of(account association.Account, now time.Time) association
 
 // Facts returns what admission would know about an account now. Objects that are missing are nil.
 func (i *Install) Facts(name association.Account, account *corev1.ServiceAccount, namespace *corev1.Namespace, set association.Set) wiring.Facts {
-	facts := wiring.Facts{
-		Mapped:     i.Roles.Find(name.Namespace, name.Name),
-		EKS:        set.Mirrored.Origin == association.EKS,
-		Expected:   set.Mirrored.Origin == association.Expected,
-		Declared:   set.Declared.Exists(),
-		EKSUnknown: !set.MirroredKnown || !i.KnowsEKS(),
-	}
+	facts := wiring.NewFacts(&set)
+	facts.Mapped, facts.EKSUnknown = i.Roles.Find(name.Namespace, name.Name), !set.MirroredKnown || !i.KnowsEKS()
 	if account != nil {
 		facts.Account = i.Settings.ParseAccount(account.Labels, account.Annotations)
 	}
 	if namespace != nil {
-		facts.Namespace = wiring.ParseToggle(namespace.Labels[wiring.LateBindingLabel])
+		facts.SetNamespace(namespace.Labels)
 	}
 	return facts
 }

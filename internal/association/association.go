@@ -65,14 +65,6 @@ type Set struct {
 // Any reports whether the account has an association of either kind.
 func (s *Set) Any() bool { return s.Mirrored.Exists() || s.Declared.Exists() }
 
-// InEffect returns the association whose role the account's pods get: EKS, then Declared, then Expected.
-func (s *Set) InEffect() *Association {
-	if s.Declared.Exists() && s.Mirrored.Origin != EKS {
-		return &s.Declared
-	}
-	return &s.Mirrored
-}
-
 // NewSet builds a Set from objects that were read directly. Nil means that there is none.
 func NewSet(mirrored *MirroredObject, declared *DeclaredObject, now time.Time) Set {
 	set := Set{MirroredKnown: true, DeclaredKnown: true}

@@ -96,16 +96,6 @@ func Get[T Object](ctx context.Context, c *Client, resource Resource, key Key) (
 	return object, nil
 }
 
-// Create writes a new object.
-func Create[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
-	data, err := json.Marshal(object)
-	if err != nil {
-		return fmt.Errorf("encode %s: %w", resource, err)
-	}
-	return c.request("POST", resource, object.Identity().Namespace).
-		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data).Do(ctx).Error()
-}
-
 // body prefers Error to the error of Raw, which lacks the server's message.
 func body(result rest.Result) ([]byte, error) {
 	if err := result.Error(); err != nil {

@@ -21,6 +21,7 @@ type Account struct {
 	RegionalSTS     Toggle
 	LateBinding     Toggle
 	InjectRegion    Toggle
+	Repair          Toggle
 }
 
 // ParseAccount reads a service account's metadata.
@@ -34,6 +35,7 @@ func (s *Settings) ParseAccount(labels, annotations map[string]string) Account {
 		BadExpiration:   !ok,
 		RegionalSTS:     ParseToggle(annotations[s.AnnotationPrefix+regionalSTSSuffix]),
 		LateBinding:     ParseToggle(labels[LateBindingLabel]),
+		Repair:          ParseToggle(labels[RepairLabel]),
 		InjectRegion:    ParseToggle(annotations[RegionAnnotation]),
 	}
 	if account.Role != "" && !strings.HasPrefix(account.Role, "arn:") {

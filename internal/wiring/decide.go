@@ -1,5 +1,7 @@
 package wiring
 
+import "podcreds.io/podcreds/internal/association"
+
 // Rule names the reason for a decision. The names appear in [WiredAnnotation]
 // and in metrics.
 type Rule string
@@ -30,15 +32,31 @@ type Facts struct {
 	Account Account
 	// Mapped is the account's entry in the AWS webhook's ConfigMap.
 	Mapped MappedRole
-	// Namespace is the namespace's late-binding label.
-	Namespace Toggle
+	// Namespace is the namespace's late-binding label, and NamespaceRepair its repair label.
+	Namespace, NamespaceRepair Toggle
 
 	// EKS, Declared and Expected say which associations the account has.
 	EKS      bool
 	Declared bool
 	Expected bool
-	// EKSUnknown means that EKS could not be asked.
+	// EKSUnknown means that EKS could not be asked, so that EKS is at best the mirror's word.
 	EKSUnknown bool
+}
+
+// NewFacts returns what an account's associations say.
+func NewFacts(set *association.Set) Facts {
+	sources := set.Sources()
+	return Facts{EKS: sources.EKS, Declared: sources.Declared, Expected: sources.Expected}
+}
+
+// SetNamespace reads the labels of the account's namespace.
+func (f *Facts) SetNamespace(labels map[string]string) {
+	f.Namespace, f.NamespaceRepair = ParseToggle(labels[LateBindingLabel]), ParseToggle(labels[RepairLabel])
+}
+
+// Sources says which sources have a role for the account.
+func (f *Facts) Sources() association.Sources {
+	return association.Sources{EKS: f.EKS, IRSA: f.Account.withRole(f.Mapped).Role != "", Declared: f.Declared, Expected: f.Expected}
 }
 
 // Decision is the outcome of the rules for one pod.
@@ -53,21 +71,23 @@ func (s *Settings) Decide(p *Pod, f Facts) Decision {
 	if p.Skipped() {
 		return Decision{Rule: RuleSkipped}
 	}
-	byDefault := s.LateBinding == All && p.Namespace != "kube-system" && !p.HostNetwork && !p.Windows
-	d := Decision{LateBound: nearest(byDefault, p.LateBinding(), f.Account.LateBinding, f.Namespace)}
-	switch {
-	case f.EKS, f.EKSUnknown && p.wiredForEKS():
+	byDefault := p.asksToWait(f.Account) || s.LateBinding == All && p.Namespace != "kube-system" && !p.HostNetwork && !p.Windows
+	d := Decision{Rule: RuleNone, LateBound: nearest(byDefault, p.LateBinding(), f.Account.LateBinding, f.Namespace)}
+	sources := f.Sources()
+	sources.EKS = sources.EKS || f.EKSUnknown && p.wiredForEKS()
+	switch sources.Winner() {
+	case association.EKS:
 		d.Rule = RuleEKS
-	case f.Account.withRole(f.Mapped).Role != "":
+	case association.IRSA:
 		d.Rule = RuleIRSA
-	case f.Declared:
+	case association.Declared:
 		d.Rule = RuleDeclared
-	case f.Expected:
+	case association.Expected:
 		d.Rule = RuleExpected
-	case d.LateBound:
-		d.Rule = RuleLateBinding
 	default:
-		d.Rule = RuleNone
+		if d.LateBound {
+			d.Rule = RuleLateBinding
+		}
 	}
 	return d
 }

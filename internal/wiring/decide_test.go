@@ -37,6 +37,7 @@ func TestRuleOrder(t *testing.T) {
 
 func TestLateBindingCoverage(t *testing.T) {
 	labelled := func(value string) map[string]string { return map[string]string{wiring.LateBindingLabel: value} }
+	waits := func(value string) map[string]string { return map[string]string{wiring.WaitAnnotation: value} }
 	for name, c := range map[string]struct {
 		mode               wiring.Mode
 		pod                wiring.Pod
@@ -53,6 +54,9 @@ func TestLateBindingCoverage(t *testing.T) {
 		"all, kube-system":         {mode: wiring.All, pod: wiring.Pod{Namespace: "kube-system"}},
 		"all, host network":        {mode: wiring.All, pod: wiring.Pod{HostNetwork: true}},
 		"all, Windows":             {mode: wiring.All, pod: wiring.Pod{Windows: true}},
+		"waits":                    {mode: wiring.Labelled, pod: wiring.Pod{Annotations: waits("60s")}, want: true},
+		"waits for no time":        {mode: wiring.Labelled, pod: wiring.Pod{Annotations: waits("0")}},
+		"waits, opted out":         {mode: wiring.Labelled, pod: wiring.Pod{Annotations: waits("60s")}, namespace: wiring.Off},
 		"kube-system by label":     {mode: wiring.All, pod: wiring.Pod{Namespace: "kube-system"}, account: wiring.On, want: true},
 	} {
 		s := wiring.Settings{LateBinding: c.mode}

@@ -54,6 +54,11 @@ func (p *Pod) Decode(object *fastjson.Value) error {
 		Containers:     decodeList(Field(spec, "containers"), decodeContainer),
 		Volumes:        decodeList(Field(spec, "volumes"), decodeVolume),
 	}
+	for _, owner := range Field(metadata, "ownerReferences").GetArray() {
+		if Field(owner, "controller").GetBool() {
+			p.Controller = Controller{APIVersion: Text(owner, "apiVersion"), Kind: Text(owner, "kind"), Name: Text(owner, "name"), UID: Text(owner, "uid")}
+		}
+	}
 	_, profiled := p.Labels[fargateLabel]
 	p.Fargate = profiled || Text(spec, "schedulerName") == "fargate-scheduler"
 	return nil
@@ -105,8 +110,8 @@ func decodeKeys(object *fastjson.Value) map[string]string {
 
 func readsKey(key []byte) bool {
 	switch string(key) {
-	case SkipLabel, PodIdentityLabel, LateBindingLabel, fargateLabel,
-		WiredAnnotation, WaitAnnotation, RegionAnnotation, mirrorAnnotation:
+	case SkipLabel, PodIdentityLabel, LateBindingLabel, fargateLabel, RepairLabel,
+		WiredAnnotation, WaitAnnotation, RegionAnnotation, mirrorAnnotation, doNotDisruptAnnotation, safeToEvictAnnotation:
 		return true
 	}
 	return bytes.HasSuffix(key, []byte(skipSuffix)) || bytes.HasSuffix(key, []byte(expirationSuffix))

@@ -43,10 +43,24 @@ type requirementsJSON struct {
 	Limits   map[string]string `json:"limits"`
 }
 
+func (p *Pod) waitText(account Account) string {
+	return cmp.Or(p.Annotations[WaitAnnotation], account.Wait)
+}
+
+// asksToWait reports whether the pod must not start without credentials.
+func (p *Pod) asksToWait(account Account) bool {
+	text := p.waitText(account)
+	if text == "" {
+		return false
+	}
+	wait, err := parseWait(text)
+	return err != nil || wait > 0
+}
+
 // addGate puts the start gate before the pod's init containers, if it is asked for.
 func (w *patcher) addGate(common []envJSON) {
 	p := w.pod
-	text := cmp.Or(p.Annotations[WaitAnnotation], w.account.Wait)
+	text := p.waitText(w.account)
 	isGate := func(c Container) bool { return c.Name == GateContainer }
 	if text == "" || slices.ContainsFunc(p.InitContainers, isGate) {
 		return

@@ -40,12 +40,14 @@ type patcher struct {
 	account Account
 	ops     operations
 	tokens  tokenSupply
+	// confirmed means that EKS has just said that the account has an association.
+	confirmed bool
 }
 
 // Patch decides about a pod and returns the changes that carry the decision
 // out. A pass over a pod that it has patched is empty.
 func (s *Settings) Patch(p *Pod, f Facts, pass Pass) Result {
-	w := patcher{Settings: s, Result: Result{Decision: s.Decide(p, f)}, pod: p, account: f.Account}
+	w := patcher{Settings: s, Result: Result{Decision: s.Decide(p, f)}, pod: p, account: f.Account, confirmed: f.EKS && !f.EKSUnknown}
 	if w.Rule == RuleSkipped {
 		return w.Result
 	}
@@ -199,7 +201,7 @@ func (w *patcher) wire(c *Container, e *edit) {
 		}
 	}
 	e.vars = append(e.vars, envJSON{EnvFullURI, uri}, envJSON{EnvTokenFile, w.pod.nativePath(file)})
-	if w.LateBound && !w.pod.HostNetwork {
+	if w.Rule == RuleLateBinding && !w.pod.HostNetwork {
 		e.vars = append(e.vars, envJSON{EnvMetadataDisabled, "true"})
 	}
 	host := hostOf(uri)
@@ -214,7 +216,7 @@ func (w *patcher) wire(c *Container, e *edit) {
 // yet heard of the association. Windows and Fargate have no agent, so there
 // they are the pod's only way to a role.
 func (w *patcher) removeWebIdentity(c *Container, e *edit, role string) {
-	if w.Rule != RuleEKS || role == "" || w.pod.Windows || w.pod.Fargate || !c.sets(EnvRoleARN) {
+	if !w.confirmed || role == "" || w.pod.Windows || w.pod.Fargate || !c.sets(EnvRoleARN) {
 		return
 	}
 	ours, managed := w.IRSAToken, Defaults().IRSAToken

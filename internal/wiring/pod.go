@@ -14,6 +14,7 @@ type Pod struct {
 	// Labels and Annotations hold only the keys that wiring may read.
 	Labels      map[string]string
 	Annotations map[string]string
+	Controller  Controller
 
 	HostNetwork bool
 	Windows     bool

@@ -1,0 +1,61 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Target names what a write goes to: an object, or one of its subresources.
+type Target struct {
+	Resource    Resource
+	Key         Key
+	Subresource string
+}
+
+func (c *Client) target(verb string, t Target) *rest.Request {
+	request := c.request(verb, t.Resource, t.Key.Namespace).Name(t.Key.Name)
+	if t.Subresource != "" {
+		request.SubResource(t.Subresource)
+	}
+	return request
+}
+
+// Create writes a new object.
+func Create[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
+	return send(ctx, c.request("POST", resource, object.Identity().Namespace), runtime.ContentTypeJSON, object)
+}
+
+// Post sends a request, such as an Eviction, to a subresource.
+func Post[T any](ctx context.Context, c *Client, t Target, request T) error {
+	return send(ctx, c.target("POST", t), runtime.ContentTypeJSON, request)
+}
+
+// Update replaces an object, so whatever its struct leaves out is lost. It fails
+// with a conflict unless the object has the stored resource version.
+func Update[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
+	return send(ctx, c.target("PUT", Target{Resource: resource, Key: object.Identity().Key()}), runtime.ContentTypeJSON, object)
+}
+
+// Patch encodes a patch as JSON and applies it. One that sets metadata.resourceVersion
+// fails with a conflict unless that is the stored version.
+func Patch[T any](ctx context.Context, c *Client, t Target, kind types.PatchType, patch T) error {
+	return send(ctx, c.target("PATCH", t), string(kind), patch)
+}
+
+// Delete removes an object.
+func (c *Client) Delete(ctx context.Context, resource Resource, key Key) error {
+	return c.target("DELETE", Target{Resource: resource, Key: key}).Do(ctx).Error()
+}
+
+func send[T any](ctx context.Context, request *rest.Request, contentType string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encode %T: %w", value, err)
+	}
+	return request.SetHeader("Content-Type", contentType).Body(data).Do(ctx).Error()
+}
