@@ -2,9 +2,7 @@ package agent
 
 import (
 	"os"
-	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,8 +11,8 @@ import (
 // hibernation, and is the same for a restarted agent, so it can date saved state.
 func steadyNow() time.Time {
 	var since unix.Timespec
-	// Every Linux kernel that runs Kubernetes has this clock. The call is raw for the reason that connections.Direct gives.
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&since)), 0) //nolint:gosec // The kernel fills in since.
+	// Every Linux kernel that runs Kubernetes has this clock.
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since)
 	return time.Unix(since.Unix()).UTC()
 }
 

@@ -20,7 +20,6 @@ import (
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/connections"
-	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/version"
 )
 
@@ -90,7 +89,7 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 		Journal: records, Metrics: meters, State: dir, Steady: steadyNow, Wall: now,
 	})
 
-	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep, heap.Trim)}
+	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep)}
 	s.port = listen.New(listen.Config{
 		Name: "credentials", Addresses: c.credentialsAt, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
 		Limits: connections.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},

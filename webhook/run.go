@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 
-	"podcreds.io/podcreds/internal/heap"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/settings"
@@ -74,7 +73,6 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 	defer stopSources()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { p.facts.Run(serving); return nil })
-	group.Go(func() error { heap.Trim(serving); return nil })
 	group.Go(func() error { p.certs.Run(serving); return nil })
 	group.Go(func() error {
 		defer stopSources()

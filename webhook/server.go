@@ -78,7 +78,7 @@ func listen(ctx context.Context, config serverConfig) (*server, error) {
 		}
 		return nil, errors.New("no certificate yet")
 	}
-	return &server{config: config, reviews: tls.NewListener(connections.Direct(reviews), secure), probes: probes}, nil
+	return &server{config: config, reviews: tls.NewListener(reviews, secure), probes: probes}, nil
 }
 
 // serve returns once ctx has ended and every open review has its answer.

@@ -95,7 +95,7 @@ func (s *Server) serve(ctx context.Context, address netip.AddrPort) {
 		s.note(address, err)
 		if err == nil {
 			stopped := make(chan error, 1)
-			go func() { stopped <- s.http.Serve(connections.Direct(listener)) }()
+			go func() { stopped <- s.http.Serve(listener) }()
 			select {
 			case err = <-stopped:
 				s.note(address, err)

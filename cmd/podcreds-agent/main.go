@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent"
-	"podcreds.io/podcreds/internal/settings"
+	"podcreds.io/podcreds/internal/program"
 )
 
 func main() {
-	settings.OneThread()
+	program.OneThread()
 	// Under a flood, collect garbage sooner and stay well inside the chart's limit of 128 MiB.
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(64 << 20)
 	}
-	os.Exit(settings.Execute(agent.Command(time.Now)))
+	os.Exit(program.Execute(agent.Command(time.Now)))
 }

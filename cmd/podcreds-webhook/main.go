@@ -4,11 +4,11 @@ package main
 import (
 	"os"
 
-	"podcreds.io/podcreds/internal/settings"
+	"podcreds.io/podcreds/internal/program"
 	"podcreds.io/podcreds/webhook"
 )
 
 func main() {
-	settings.OneThread()
-	os.Exit(settings.Execute(webhook.Command()))
+	program.OneThread()
+	os.Exit(program.Execute(webhook.Command()))
 }

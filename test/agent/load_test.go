@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"strings"
 	"sync"
@@ -125,6 +126,22 @@ func TestAFloodCostsOtherPodsNothing(t *testing.T) {
 	}
 }
 
+// liveHeap scrapes until that has caused three collections, which empty the pools too, and returns the least heap seen.
+func (n *node) liveHeap() int {
+	collections := func(scrape stack.Metrics) uint64 {
+		return scrape["go_gc_duration_seconds"].GetMetric()[0].GetSummary().GetSampleCount()
+	}
+	least, enough := math.MaxInt, collections(n.Metrics(n.agent.Program))+3
+	for range 5000 {
+		scrape := n.Metrics(n.agent.Program)
+		if least = min(least, int(scrape.Sum("go_memstats_heap_alloc_bytes"))); collections(scrape) >= enough {
+			return least
+		}
+	}
+	n.t.Fatal("the agent collects no garbage")
+	return 0
+}
+
 func TestTenThousandPodsLeaveNothingBehind(t *testing.T) {
 	n := capped(t)
 	_, resident := n.pod("app", "app-role")
@@ -147,9 +164,7 @@ func TestTenThousandPodsLeaveNothingBehind(t *testing.T) {
 		n.Succeed(group.Wait())
 		client.HTTP.CloseIdleConnections()
 		n.awaitMetric("podcreds_agent_cached_pods", is(1))
-		// The agent collects its garbage once it is at rest, which scrapes would prevent.
-		n.Succeed(wait.Sleep(t.Context(), 5*time.Second))
-		return n.metric("go_memstats_heap_alloc_bytes"), n.metric("go_goroutines")
+		return n.liveHeap(), n.metric("go_goroutines")
 	}
 	n.expect(resident, "app-role")
 	heapBefore, goroutinesBefore := churn(100)

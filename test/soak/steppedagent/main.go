@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent"
-	"podcreds.io/podcreds/internal/settings"
+	"podcreds.io/podcreds/internal/program"
 )
 
 func main() {
@@ -28,5 +28,5 @@ func main() {
 	}()
 	// Round drops the monotonic reading, which a real step would not move.
 	now := func() time.Time { return time.Now().Round(0).Add(time.Duration(offset.Load())) }
-	os.Exit(settings.Execute(agent.Command(now)))
+	os.Exit(program.Execute(agent.Command(now)))
 }
