@@ -101,8 +101,8 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 	}
 	if o.selfIssued {
 		p.certs = certs.NewKeeper(certs.KeeperConfig{
-			Client: p.client, Clientset: p.clientset, Namespace: o.namespace, Secret: o.secret, Service: o.service,
-			Configuration: o.configuration, Lifetime: o.certificateLifetime, Log: log,
+			Client: p.client, Namespace: o.namespace, Secret: o.secret, Service: o.service,
+			Configuration: o.configuration, Lifetime: o.certificateLifetime, Metrics: p.registry, Log: log,
 		})
 	} else if p.certs, err = certs.OpenFiles(o.certFile, o.keyFile, log); err != nil {
 		return nil, err

@@ -68,6 +68,13 @@ func encode(certificates ...[]byte) []byte {
 	return text
 }
 
+func decode(text []byte) (certificates [][]byte) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		certificates = append(certificates, block.Bytes)
+	}
+	return certificates
+}
+
 // authority returns the DER of the CA at the end of a chain.
 func authority(pair *tls.Certificate) []byte { return pair.Certificate[len(pair.Certificate)-1] }
 

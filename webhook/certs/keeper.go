@@ -4,22 +4,15 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
+	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/pause"
@@ -29,7 +22,7 @@ const (
 	// maxSettle is how long every API server gets to load a new CA before a
 	// replica serves under it. A tenth of the lifetime applies if that is less.
 	maxSettle = 30 * time.Second
-	// minPause keeps a fight over the caBundle from flooding the API server.
+	// minPause gathers the changes that one round of writes causes.
 	minPause    = 100 * time.Millisecond
 	retryPause  = time.Second
 	callTimeout = 10 * time.Second
@@ -38,13 +31,13 @@ const (
 // KeeperConfig describes a Keeper.
 type KeeperConfig struct {
 	Client    *kube.Client
-	Clientset kubernetes.Interface
 	Namespace string
 	Secret    string
 	Service   string
 	// Configuration names the MutatingWebhookConfiguration.
 	Configuration string
 	Lifetime      time.Duration
+	Metrics       prometheus.Registerer
 	Log           *slog.Logger
 }
 
@@ -54,28 +47,39 @@ type KeeperConfig struct {
 type Keeper struct {
 	config  KeeperConfig
 	serving atomic.Pointer[tls.Certificate]
-	// failure is why there is no certificate yet.
-	failure atomic.Pointer[error]
-	// trusted is the newest CA in the caBundle, and trustedAt when it was first
-	// seen there. They belong to Run.
+	// failure is the error of the last round, or nil.
+	failure  atomic.Pointer[error]
+	problems *problems
+
+	// The rest belongs to Run.
+
+	// trusted is the newest CA in the caBundle, and trustedAt when it was first seen there.
 	trusted   []byte
 	trustedAt time.Time
+	// unshared is what this replica would have stored, while there is no Secret.
+	unshared map[string][]byte
+	writes   writeLog
 }
 
 // NewKeeper returns a Keeper that has no certificate until Run is called.
 func NewKeeper(config KeeperConfig) *Keeper {
-	k := &Keeper{config: config}
-	k.failure.Store(new(errors.New("it is being issued")))
-	return k
+	return &Keeper{config: config, problems: newProblems(config.Metrics)}
 }
 
 // Current returns the certificate to serve, or nil.
 func (k *Keeper) Current() *tls.Certificate { return k.serving.Load() }
 
-// Ready is nil once there is a certificate that the caBundle trusts.
+// Ready is nil while there is a certificate that the caBundle trusts.
 func (k *Keeper) Ready() error {
-	if k.Current() == nil {
-		return fmt.Errorf("no certificate yet: %w", *k.failure.Load())
+	err := errors.New("it is being issued")
+	if failure := k.failure.Load(); failure != nil {
+		err = *failure
+	}
+	switch {
+	case errors.Is(err, errOtherInstall):
+		return err
+	case k.Current() == nil:
+		return fmt.Errorf("no certificate yet: %w", err)
 	}
 	return nil
 }
@@ -94,6 +98,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		switch {
 		case err == nil:
 			reported = ""
+			k.failure.Store(nil)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || ctx.Err() != nil:
 			rest = 0
 		default:
@@ -104,6 +109,10 @@ func (k *Keeper) Run(ctx context.Context) {
 				k.config.Log.Error("cannot keep the certificate; retrying", "error", err)
 			}
 		}
+		if k.writes.contested(time.Now()) {
+			pause.For(ctx, contestedPause, nil)
+			rest = min(rest, contestWindow)
+		}
 		time.Sleep(minPause)
 		pause.For(ctx, rest, changed)
 	}
@@ -111,10 +120,10 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) queries() []kube.Query {
 	return []kube.Query{{
-		Resource:  kube.Resource{Version: "v1", Plural: "secrets"},
+		Resource:  secrets(),
 		Namespace: k.config.Namespace, FieldSelector: "metadata.name=" + k.config.Secret,
 	}, {
-		Resource:      kube.Resource{Group: admissionv1.GroupName, Version: "v1", Plural: "mutatingwebhookconfigurations"},
+		Resource:      configurations(),
 		FieldSelector: "metadata.name=" + k.config.Configuration,
 	}}
 }
@@ -139,14 +148,12 @@ func (k *Keeper) watch(ctx context.Context, query kube.Query, changed chan<- str
 func (k *Keeper) reconcile(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	configuration, err := k.config.Clientset.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, k.config.Configuration, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		configuration = &admissionv1.MutatingWebhookConfiguration{}
-	} else if err != nil {
+	configuration, err := k.readConfiguration(ctx)
+	if err != nil {
 		return 0, err
 	}
-	hosts := k.hosts(configuration)
-	state, err := k.store(ctx, hosts)
+	hosts := configuration.hosts(k.service())
+	state, err := k.store(ctx, hosts, configuration.bundle())
 	if err != nil {
 		return 0, err
 	}
@@ -166,74 +173,4 @@ func (k *Keeper) reconcile(ctx context.Context) (time.Duration, error) {
 	}
 	// Timers stand still while a machine sleeps, so none is trusted for long.
 	return min(renewAt(state.pair, k.config.Lifetime).Sub(now), 10*time.Minute), nil
-}
-
-// hosts lists every name by which the API server may call.
-func (k *Keeper) hosts(configuration *admissionv1.MutatingWebhookConfiguration) []string {
-	hosts := []string{k.config.Service + "." + k.config.Namespace + ".svc"}
-	for _, webhook := range configuration.Webhooks {
-		if target := webhook.ClientConfig.URL; target != nil {
-			if parsed, err := url.Parse(*target); err == nil {
-				hosts = append(hosts, parsed.Hostname())
-			}
-		}
-	}
-	return hosts
-}
-
-func (k *Keeper) store(ctx context.Context, hosts []string) (stored, error) {
-	secrets := k.config.Clientset.CoreV1().Secrets(k.config.Namespace)
-	secret, err := secrets.Get(ctx, k.config.Secret, metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: k.config.Secret}}
-	} else if err != nil {
-		return stored{}, err
-	}
-	state, err := renew(secret.Data, k.Current(), hosts, time.Now(), k.config.Lifetime)
-	if err != nil || maps.EqualFunc(state.data, secret.Data, bytes.Equal) {
-		return state, err
-	}
-	secret.Data = state.data
-	if !missing {
-		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
-	} else if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); err != nil {
-		err = fmt.Errorf("the Secret %s/%s is missing; create it with no data: %w", k.config.Namespace, k.config.Secret, err)
-	}
-	return state, err
-}
-
-// publish patches, so that fields which this release does not know survive.
-func (k *Keeper) publish(ctx context.Context, configuration *admissionv1.MutatingWebhookConfiguration, bundle []byte) error {
-	type entry struct {
-		Name         string `json:"name"`
-		ClientConfig struct {
-			CABundle []byte `json:"caBundle"`
-		} `json:"clientConfig"`
-	}
-	var patch struct {
-		Metadata kube.Meta `json:"metadata"`
-		Webhooks []entry   `json:"webhooks"`
-	}
-	patch.Metadata.ResourceVersion = configuration.ResourceVersion
-	wrong := false
-	for _, webhook := range configuration.Webhooks {
-		wrong = wrong || !bytes.Equal(webhook.ClientConfig.CABundle, bundle)
-		e := entry{Name: webhook.Name}
-		e.ClientConfig.CABundle = bundle
-		patch.Webhooks = append(patch.Webhooks, e)
-	}
-	if !wrong {
-		return nil
-	}
-	data, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	_, err = k.config.Clientset.AdmissionregistrationV1().MutatingWebhookConfigurations().
-		Patch(ctx, configuration.Name, types.StrategicMergePatchType, data, metav1.PatchOptions{})
-	if err == nil {
-		k.config.Log.Info("wrote the caBundle", "configuration", configuration.Name)
-	}
-	return err
 }

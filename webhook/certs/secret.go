@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"maps"
 	"slices"
 	"time"
@@ -47,10 +46,8 @@ func renew(data map[string][]byte, serving *tls.Certificate, hosts []string, now
 	}
 	next.pair = &pair
 
-	var candidates, bundle [][]byte
-	for block, rest := pem.Decode(data[bundleKey]); block != nil; block, rest = pem.Decode(rest) {
-		candidates = append(candidates, block.Bytes)
-	}
+	var bundle [][]byte
+	candidates := decode(data[bundleKey])
 	if serving != nil {
 		candidates = append(candidates, authority(serving))
 	}

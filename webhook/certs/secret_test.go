@@ -83,3 +83,19 @@ func TestReplicasWithOtherNamesAgree(t *testing.T) {
 		t.Error("the first replica issues again")
 	}
 }
+
+func TestRestartsWithNoSecretKeepTheBundleSmall(t *testing.T) {
+	now := time.Now()
+	resident := renewed(t, inherit(nil, nil), nil, now)
+	for range 3 * maxInherited {
+		restarted := renewed(t, inherit(nil, resident.data[bundleKey]), nil, now)
+		before := resident.pair
+		resident = renewed(t, inherit(resident.data, restarted.data[bundleKey]), resident.pair, now)
+		if !resident.pair.Leaf.Equal(before.Leaf) || !resident.trusts(before, now) || !resident.trusts(restarted.pair, now) {
+			t.Fatal("a running replica changed its certificate, or one is not trusted")
+		}
+	}
+	if n := resident.authorities(); n > maxInherited+1 {
+		t.Errorf("the bundle has %d CAs", n)
+	}
+}

@@ -72,6 +72,13 @@ groups:
           severity: warning
         annotations:
           summary: The webhook's certificate expires within 7 days and has not been renewed.
+      - alert: PodcredsCertificateProblem
+        expr: max by (problem) (podcreds_certificate_problem) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The webhook reports {{ $labels.problem }}. Its log says what to do.
   - name: podcreds-watches
     rules:
       - alert: PodcredsWatchStale

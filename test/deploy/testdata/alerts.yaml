@@ -18,6 +18,7 @@ tests:
       - {series: 'podcreds_mirror_age_seconds{pod="follower"}', values: 0+60x60}
       - {series: podcreds_mirror_permission_missing, values: 1x2 0x57}
       - {series: podcreds_unwired_pods, values: 0x60}
+      - {series: 'podcreds_certificate_problem{problem="SecretMissing"}', values: 0x60}
       - {series: 'podcreds_certificate_expiry_timestamp_seconds{pod="leader"}', values: 10000000x60}
       - {series: 'podcreds_certificate_expiry_timestamp_seconds{pod="follower"}', values: 0x60}
       - {series: 'podcreds_watch_stale_seconds{job="podcreds-agent", resource="pods"}', values: 0x60}
@@ -36,6 +37,7 @@ tests:
       - {series: podcreds_webhook_leader, values: 0x60}
       - {series: podcreds_unwired_pods, values: 2x60}
       - {series: podcreds_certificate_expiry_timestamp_seconds, values: 500000x60}
+      - {series: 'podcreds_certificate_problem{problem="SecretMissing"}', values: 1x60}
       - {series: 'podcreds_watch_stale_seconds{job="podcreds-agent", resource="pods"}', values: 0+60x60}
     promql_expr_test:
       - expr: sum by (alertname, node, outcome) (ALERTS{alertstate="firing"})
@@ -49,6 +51,7 @@ tests:
           - {labels: '{alertname="PodcredsNoLeader"}', value: 1}
           - {labels: '{alertname="PodcredsUnwiredPods"}', value: 1}
           - {labels: '{alertname="PodcredsCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="PodcredsCertificateProblem"}', value: 1}
           - {labels: '{alertname="PodcredsWatchStale"}', value: 1}
 
   - name: a missing permission is not also reported as a stale mirror
