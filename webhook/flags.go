@@ -31,6 +31,7 @@ type options struct {
 
 	wiring         wiring.Settings
 	lateBinding    string
+	agentImageFrom string
 	composeRoleARN bool
 	watchRoleMap   bool
 	identitiesFile string
@@ -90,6 +91,7 @@ func (o *options) addWiringFlags(f *pflag.FlagSet) {
 	text := func(target *string, name, usage string) { f.StringVar(target, name, *target, usage) }
 	f.StringVar(&o.lateBinding, "late-binding", string(w.LateBinding), "which pods are wired before they have an association: labelled or all")
 	text(&w.AgentImage, "agent-image", "image of the start gate's init container")
+	f.StringVar(&o.agentImageFrom, "agent-image-from", "", "container of the webhook's own pod, POD_NAME, whose image stands in for --agent-image")
 	text(&w.Region, "aws-default-region", "region to give pods as AWS_REGION and AWS_DEFAULT_REGION; with --cluster-name, the webhook's own when unset")
 	f.BoolVar(&w.RegionalSTS, "sts-regional-endpoint", false, "give pods AWS_STS_REGIONAL_ENDPOINTS=regional")
 	f.Int64Var(&w.TokenExpiration, "token-expiration", w.TokenExpiration, "lifetime of pods' tokens in seconds, at least 600")

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,9 +56,17 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	// The probes answer from the start. Whatever reads the settings waits until they are complete.
+	var settled atomic.Bool
+	certificate := func() *tls.Certificate {
+		if !settled.Load() {
+			return nil
+		}
+		return p.certs.Current()
+	}
 	server, err := listen(ctx, serverConfig{
 		address: o.bindAddress, port: o.port, metricsPort: o.metricsPort, shutdownDelay: o.shutdownDelay,
-		tls: &o.tls, certificate: p.certs.Current,
+		tls: &o.tls, certificate: certificate,
 		reviews:  admission.New(admission.Config{Settings: &o.wiring, Facts: p.facts, Metrics: p.registry, Log: log}),
 		ready:    func() error { return errors.Join(p.certs.Ready(), p.facts.Ready()) },
 		registry: p.registry, log: log,
@@ -72,13 +81,17 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 	serving, stopSources := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSources()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { p.facts.Run(serving); return nil })
 	group.Go(func() error { p.certs.Run(serving); return nil })
 	group.Go(func() error {
 		defer stopSources()
 		return server.serve(ctx)
 	})
 	group.Go(func() error {
+		if err := p.findAgentImage(ctx); err != nil {
+			return err
+		}
+		settled.Store(true)
+		group.Go(func() error { p.facts.Run(serving); return nil })
 		return leader.Run(ctx, leader.Config{
 			Client: p.clientset.CoordinationV1(), Namespace: o.namespace, Identity: identity(),
 			Report: p.report, Lead: p.lead, Log: log,

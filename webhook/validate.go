@@ -100,6 +100,7 @@ func (o *options) validateWiring(p *problems) {
 	p.name("annotation-prefix", &w.AnnotationPrefix, validation.IsDNS1123Subdomain)
 	p.unless(w.TokenExpiration > 0, "token-expiration", "a number of seconds above 0")
 	p.unless(!strings.ContainsFunc(w.AgentImage, unicode.IsSpace), "agent-image", "an image reference with no spaces")
+	p.unless(o.agentImageFrom == "" || settings.Env("POD_NAME") != "", "agent-image-from", "POD_NAME to be set")
 	p.unless(w.AgentURI != "", "container-credentials-full-uri", "a URL")
 	p.add(settings.CheckURL("container-credentials-full-uri", w.AgentURI))
 	p.name("container-credentials-token-volume-name", &w.AgentToken.Volume, validation.IsDNS1123Label)

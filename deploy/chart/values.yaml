@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=files/schema.json
 # docs/values.md describes every value.
 
 # The EKS cluster's name. Empty means that this is not EKS.
@@ -6,6 +7,7 @@ clusterName: ""
 region: ""
 
 image:
+  registry: ""
   # No public image exists. The default is the name that `make image` gives, which
   # only nodes that already hold it can run. `make push` fills your own registry.
   repository: localhost/podcreds
@@ -13,6 +15,16 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+imagePullSecrets: []
+
+# A parent chart's settings reach podcreds here.
+global:
+  imageRegistry: ""
+  imagePullSecrets: []
+
+namespaceOverride: ""
+commonLabels: {}
+commonAnnotations: {}
 
 # The API server's URL. Set it to start before kube-proxy does.
 apiServer: ""
@@ -24,6 +36,8 @@ logLevel: info
 proxy:
   url: ""
   noProxy: []
+# PEM, trusted beside the public roots.
+extraCACertificates: ""
 
 agent:
   enabled: true
@@ -40,10 +54,13 @@ agent:
       memory: 128Mi
   priorityClassName: system-node-critical
   nodeSelector: {}
+  affinity: {}
   tolerations:
     - operator: Exists
   podLabels: {}
   podAnnotations: {}
+  serviceAccount:
+    annotations: {}
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -60,6 +77,7 @@ webhook:
   metricsPort: 2716
   failurePolicy: Ignore
   exemptNamespaces: [kube-system]
+  namespaceSelector: {}
   timeoutSeconds: 5
   repair:
     enabled: true
@@ -78,9 +96,13 @@ webhook:
       memory: 512Mi
   priorityClassName: system-cluster-critical
   nodeSelector: {}
+  affinity: {}
   tolerations: []
+  topologySpreadConstraints: []
   podLabels: {}
   podAnnotations: {}
+  serviceAccount:
+    annotations: {}
   extraArgs: []
   extraEnv: []
   extraVolumes: []

@@ -59,7 +59,7 @@ resource "aws_iam_role_policy_attachment" "vpc_cni_ipv4" {
   policy_arn = "arn:${local.partition}:iam::aws:policy/AmazonEKS_CNI_Policy"
 }
 
-# AWS has no managed policy for IPv6.
+# AWS has no managed policy for IPv6. These are the actions in the CNI's docs/iam-policy.md.
 resource "aws_iam_role_policy" "vpc_cni_ipv6" {
   count = local.new_cni_role && local.ip_family == "ipv6" ? 1 : 0
 
@@ -75,6 +75,8 @@ resource "aws_iam_role_policy" "vpc_cni_ipv6" {
           "ec2:DescribeInstances",
           "ec2:DescribeInstanceTypes",
           "ec2:DescribeNetworkInterfaces",
+          "ec2:DescribeSecurityGroups",
+          "ec2:DescribeSubnets",
           "ec2:DescribeTags",
         ]
         Resource = "*"

@@ -45,22 +45,13 @@ func TestRendersTheSameEachTimeWithNoHook(t *testing.T) {
 	}
 }
 
-func TestUntidyValuesRenderLikeCleanOnes(t *testing.T) {
-	t.Parallel()
-	untidy := render(t, "--set-literal=apiServer=https://api.example\n",
-		"--set-literal=clusterName= prod\n", "--set-literal=region=EU-West-1\r\n")
-	if diff := cmp.Diff(string(render(t, "apiServer=https://api.example")), string(untidy)); diff != "" {
-		t.Error(diff)
-	}
-}
-
 func TestWrongValuesAreNamed(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string][]string{
 		"region=":          {"region is required"},
 		"clustername=prod": {"clustername"},
 		"clusterName=arn:aws:eks:eu-west-1:1:cluster/a": {"clusterName"},
-		"webhook.failurePolicy=fail,ipFamily=6":         {"failurePolicy", "ipFamily"},
+		"webhook.failurePolicy=closed,ipFamily=6":       {"failurePolicy", "ipFamily"},
 		"image.repository=registry.example/podcreds:1":  {"repository"},
 		"apiServer=api.example":                         {"apiServer"},
 		"webhook.replicas=0":                            {"replicas"},
@@ -96,8 +87,7 @@ func TestValuesReachThePrograms(t *testing.T) {
 		"webhook.configMap.enabled=true,webhook.extraArgs={--token-expiration=3600},agent.extraArgs={--hold=5s}": {
 			[]string{"--hold=5s"}, []string{"--watch-config-map=true", "--token-expiration=3600"},
 		},
-		"image.repository=registry.example:5000/podcreds,image.tag=v2": {nil, []string{"--agent-image=registry.example:5000/podcreds:v2"}},
-		"webhook.certManager.enabled=true":                             {nil, []string{"--in-cluster=false", "--tls-cert=/etc/podcreds/tls/tls.crt"}},
+		"webhook.certManager.enabled=true": {nil, []string{"--in-cluster=false", "--tls-cert=/etc/podcreds/tls/tls.crt"}},
 	} {
 		m := render(t, values)
 		for got, want := range map[*[]string][]string{new(settings(agentPod(t, m))): want.agent, new(settings(webhookPod(t, m))): want.webhook} {

@@ -46,6 +46,13 @@ func TestOnAnAPIServer(t *testing.T) {
 	t.Run("Fail", func(t *testing.T) { checkFail(t, plane) })
 	t.Run("evictions", func(t *testing.T) { checkEvictions(t, plane) })
 	t.Run("rights", func(t *testing.T) { checkRights(t, plane) })
+	t.Run("values", func(t *testing.T) {
+		for _, file := range []string{releasedValues, fullValues} {
+			if err := plane.Apply(t.Context(), render(t, "--values="+Path(t, file)).without(t, "monitoring.coreos.com")); err != nil {
+				t.Errorf("%s: %v", file, err)
+			}
+		}
+	})
 }
 
 func checkFail(t *testing.T, plane *controlplane.ControlPlane) {
@@ -127,6 +134,7 @@ func checkRights(t *testing.T, plane *controlplane.ControlPlane) {
 		"create - serviceaccounts/token any":                "",
 		"list - secrets -":                                  "",
 		"create - secrets -":                                "",
+		"create - secrets podcreds-webhook-tls":             "",
 		"get - secrets other":                               "",
 		"get - configmaps aws-auth":                         "",
 		"update coordination.k8s.io leases kube-scheduler":  "",

@@ -29,6 +29,11 @@ func template(t *testing.T, arguments ...string) ([]byte, error) {
 		}
 		args = append(args, argument)
 	}
+	return helm(t, args...)
+}
+
+func helm(t *testing.T, args ...string) ([]byte, error) {
+	t.Helper()
 	cmd := exec.CommandContext(t.Context(), tools.Path(t, "helm"), args...)
 	cmd.Env = []string{"HOME=" + t.TempDir()}
 	return cmd.CombinedOutput()
@@ -42,6 +47,16 @@ func render(t *testing.T, arguments ...string) manifest {
 	out, err := template(t, arguments...)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
+	}
+	return out
+}
+
+// renderFile renders the chart with one values file and nothing else.
+func renderFile(t *testing.T, values string) manifest {
+	t.Helper()
+	out, err := helm(t, "template", "podcreds", Path(t, "deploy/chart"), "--namespace=kube-system", valuesFile(t, values))
+	if err != nil {
+		t.Fatalf("%v\n%s\n%s", err, out, values)
 	}
 	return out
 }

@@ -69,6 +69,12 @@ func (c *cluster) installCNI(values addonValues, liveness corev1.Probe) {
 	main.LivenessProbe = &liveness
 	main.ReadinessProbe = &corev1.Probe{ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 2, TimeoutSeconds: 10}
 
+	// The add-on's values do not reach the real pod's other two containers.
+	main.Name = "aws-node"
+	pod.Spec.InitContainers = []corev1.Container{{Name: "aws-vpc-cni-init", Image: main.Image, Command: []string{"true"}}}
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "aws-eks-nodeagent", Image: main.Image, Command: []string{"sleep", "3600"}})
+	pod.Annotations["kubectl.kubernetes.io/default-container"] = "aws-node"
+
 	meta := metav1.ObjectMeta{Name: "aws-node"}
 	_, err := c.Client.CoreV1().ServiceAccounts(system).Create(c.t.Context(), &corev1.ServiceAccount{ObjectMeta: meta}, metav1.CreateOptions{})
 	c.check(err)

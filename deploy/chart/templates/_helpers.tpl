@@ -1,119 +1,50 @@
 {{/* Names are fixed: a cluster has one install, and the CLI finds it by them. */}}
 
 {{- define "podcreds.clusterName" -}}
-{{ trim .Values.clusterName }}
+{{ .Values.clusterName }}
 {{- end }}
 
 {{- define "podcreds.region" -}}
-{{ .Values.region | trim | lower | required "region is required: set it to the cluster's AWS region, such as eu-west-1" }}
+{{ .Values.region | required "region is required: set it to the cluster's AWS region, such as eu-west-1" }}
 {{- end }}
 
+{{- define "podcreds.namespace" -}}
+{{ .Values.namespaceOverride | default .Release.Namespace }}
+{{- end }}
+
+{{/* Update bots write the digest into the tag. */}}
 {{- define "podcreds.tag" -}}
-{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ regexReplaceAll "@?sha256:.*" .Values.image.tag "" | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* A registry replaces the one that the repository names, which container runtimes tell by its first part. */}}
 {{- define "podcreds.image" -}}
-{{ .Values.image.repository }}:{{ include "podcreds.tag" . }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- $image := .Values.image }}
+{{- $repository := $image.repository }}
+{{- with .Values.global.imageRegistry | default $image.registry }}
+  {{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") }}
+{{- end }}
+{{- $repository }}:{{ include "podcreds.tag" . }}{{ with $image.digest | default $image.tag | regexFind "sha256:.*" }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* The URL that wired pods get. */}}
 {{- define "podcreds.credentialsURL" -}}
 http://{{ eq .Values.ipFamily "ipv6" | ternary "[fd00:ec2::23]" "169.254.170.23" }}
-{{- if ne (int .Values.agent.port) 80 }}:{{ int .Values.agent.port }}{{ end }}/v1/credentials
+{{- if ne .Values.agent.port 80 }}:{{ .Values.agent.port }}{{ end }}/v1/credentials
 {{- end }}
 
-{{/* Takes a component's name. Selectors are immutable, so these never change. */}}
-{{- define "podcreds.selector" -}}
-app.kubernetes.io/name: podcreds
-app.kubernetes.io/component: {{ . }}
-{{- end }}
-
-{{/* Takes (list $ component). */}}
-{{- define "podcreds.labels" -}}
-{{- $root := first . -}}
-{{ include "podcreds.selector" (last .) }}
-app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
-app.kubernetes.io/version: {{ include "podcreds.tag" $root | trunc 63 | trimAll "-._" | quote }}
-{{- end }}
-
-{{/* Takes (list $ component). The skip label keeps every credentials webhook, ours included, out of our pods' way. */}}
-{{- define "podcreds.podMetadata" -}}
-{{- $values := get (first .).Values (last .) -}}
-{{- with $values.podAnnotations -}}
-annotations:
-  {{- toYaml . | nindent 2 }}
-{{ end -}}
-labels:
-  {{- $own := set (include "podcreds.labels" . | fromYaml) "eks.amazonaws.com/skip-pod-identity-webhook" "true" }}
-  {{- merge $own $values.podLabels | toYaml | nindent 2 }}
-{{- end }}
-
-{{/* Takes (list $ component). What lets a pod start before the CNI and cluster DNS. */}}
-{{- define "podcreds.podSpec" -}}
-{{- $root := first . -}}
-{{- $values := get $root.Values (last .) -}}
-serviceAccountName: podcreds-{{ last . }}
-hostNetwork: true
-dnsPolicy: Default
-enableServiceLinks: false
-{{- with $values.priorityClassName }}
-priorityClassName: {{ quote . }}
-{{- end }}
-nodeSelector:
-  {{- merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 2 }}
-{{- with $root.Values.image.pullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ quote . }}
+{{/* Takes a label selector, and gives it in the form of kubectl's --selector. */}}
+{{- define "podcreds.selectorText" -}}
+{{- $parts := list }}
+{{- range $key, $value := .matchLabels }}{{ $parts = append $parts (printf "%s=%s" $key $value) }}{{ end }}
+{{- range .matchExpressions }}
+  {{- if .values }}
+    {{- $parts = append $parts (printf "%s %s (%s)" .key (lower .operator) (join "," .values)) }}
+  {{- else if .key }}
+    {{- $parts = append $parts (eq .operator "Exists" | ternary .key (printf "!%s" .key)) }}
   {{- end }}
 {{- end }}
-{{- end }}
-
-{{- define "podcreds.containerImage" -}}
-image: {{ include "podcreds.image" . | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-terminationMessagePolicy: FallbackToLogsOnError
-{{- end }}
-
-{{/* Takes the list of capabilities to keep. */}}
-{{- define "podcreds.securityContext" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
-    {{- with . }}
-    add: {{ toJson . }}
-    {{- end }}
-{{- end }}
-
-{{- define "podcreds.args" -}}
-- --verbosity={{ .Values.logLevel }}
-{{- with include "podcreds.clusterName" . }}
-- --cluster-name={{ . }}
-{{- end }}
-{{- with trim .Values.apiServer }}
-- {{ printf "--kube-api=%s" . | quote }}
-{{- end }}
-{{- end }}
-
-{{- define "podcreds.env" -}}
-- name: AWS_REGION
-  value: {{ include "podcreds.region" . }}
-{{- range $name, $path := dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" }}
-- name: {{ $name }}
-  valueFrom:
-    fieldRef:
-      apiVersion: v1
-      fieldPath: {{ $path }}
-{{- end }}
-{{- with trim .Values.proxy.url }}
-{{- $direct := list "localhost" "169.254.0.0/16" "fd00:ec2::/32" "$(KUBERNETES_SERVICE_HOST)" }}
-- name: HTTPS_PROXY
-  value: {{ quote . }}
-- name: NO_PROXY
-  value: {{ concat $direct $.Values.proxy.noProxy | join "," | quote }}
-{{- end }}
+{{- join "," $parts }}
 {{- end }}
 
 {{/*

@@ -1,14 +1,9 @@
-{{/* Takes (list $ component): the object's name and labels. */}}
-{{- define "podcreds.metadata" -}}
-name: podcreds-{{ last . }}
-labels:
-  {{- include "podcreds.labels" . | nindent 2 }}
-{{- end }}
-
 {{/* Takes (list $ component). */}}
-{{- define "podcreds.namespacedMetadata" -}}
-{{ include "podcreds.metadata" . }}
-namespace: {{ (first .).Release.Namespace | quote }}
+{{- define "podcreds.serviceAccount" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "podcreds.namespacedMetadata" (append . (get (first .).Values (last .)).serviceAccount) | nindent 2 }}
 {{- end }}
 
 {{/* Takes (list $ component kind): binds the component's account to its Role or ClusterRole. */}}
@@ -25,5 +20,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: podcreds-{{ last $component }}
-    namespace: {{ (first .).Release.Namespace | quote }}
+    namespace: {{ include "podcreds.namespace" (first .) | quote }}
 {{- end }}

@@ -3,12 +3,14 @@
 {{- $root := first . -}}
 - name: {{ index . 1 }}
   failurePolicy: {{ index . 2 }}
+  {{- $selector := omit $root.Values.webhook.namespaceSelector }}
   {{- with $root.Values.webhook.exemptNamespaces }}
+    {{- $exempt := dict "key" "kubernetes.io/metadata.name" "operator" (last $) "values" . }}
+    {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list | compact) $exempt) }}
+  {{- end }}
+  {{- with $selector }}
   namespaceSelector:
-    matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: {{ last $ }}
-        values: {{ toJson . }}
+    {{- toYaml . | nindent 4 }}
   {{- end }}
   objectSelector:
     matchExpressions:
@@ -33,27 +35,24 @@
 {{- define "podcreds.admissionCall" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
-timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 # caBundle is left out, so that neither Helm nor Argo CD owns or resets it.
 clientConfig:
   service:
     name: podcreds-webhook
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ include "podcreds.namespace" . | quote }}
     path: /mutate
     port: 443
-{{- end -}}
+{{- end }}
 
+{{- include "podcreds.prepare" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   # Configurations run in name order, and this sorts after EKS's pod-identity-webhook.
-  name: podcreds
-  labels:
-    {{- include "podcreds.labels" (list . "webhook") | nindent 4 }}
-  {{- if .Values.webhook.certManager.enabled }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/podcreds-webhook
-  {{- end }}
+  {{- $injected := dict "cert-manager.io/inject-ca-from" (printf "%s/podcreds-webhook" (include "podcreds.namespace" .)) }}
+  {{- $annotations := .Values.webhook.certManager.enabled | ternary $injected dict }}
+  {{- include "podcreds.metadata" (list . "webhook" (dict "name" "podcreds" "annotations" $annotations)) | nindent 2 }}
 webhooks:
   {{- include "podcreds.admissionEntry" (list . "pods.podcreds.io" .Values.webhook.failurePolicy "NotIn") | nindent 2 }}
   {{- if .Values.webhook.exemptNamespaces }}

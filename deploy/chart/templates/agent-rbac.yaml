@@ -1,8 +1,6 @@
+{{- include "podcreds.prepare" . }}
 {{- if .Values.agent.enabled }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "podcreds.namespacedMetadata" (list . "agent") | nindent 2 }}
+{{ include "podcreds.serviceAccount" (list . "agent") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,17 +1,23 @@
+{{- include "podcreds.prepare" . }}
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
 {{- range $nodes := $agent.hybrid.enabled | ternary (list "standard" "hybrid") (list "standard") }}
 {{- $hybrid := eq $nodes "hybrid" }}
-{{- $metadata := include "podcreds.podMetadata" (list $ "agent") | fromYaml }}
-{{- $_ := set $metadata.labels "podcreds.io/nodes" $nodes }}
+{{- $kind := dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "auto" "fargate" "hybrid") }}
+{{- $env := dict "PODCREDS_STATE_DIR" "/run/podcreds" }}
+{{- $volumes := list (dict "mount" (dict "name" "state" "mountPath" "/run/podcreds") "source" (dict "emptyDir" (dict "medium" "Memory" "sizeLimit" "32Mi"))) }}
+{{- if $hybrid }}
+  {{- $kind = merge (dict "operator" "In" "values" (list "hybrid")) $kind }}
+  {{- $_ := merge $env (dict "AWS_SHARED_CREDENTIALS_FILE" "/eks-hybrid/.aws/credentials" "AWS_EC2_METADATA_DISABLED" "true") }}
+  {{- /* The directory, because the file in it appears late and is replaced. */}}
+  {{- $source := dict "hostPath" (dict "path" $agent.hybrid.credentialsDirectory "type" "Directory") }}
+  {{- $volumes = append $volumes (dict "mount" (dict "name" "node-credentials" "mountPath" "/eks-hybrid/.aws" "readOnly" true) "source" $source) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: podcreds-agent{{ if $hybrid }}-hybrid{{ end }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- include "podcreds.labels" (list $ "agent") | nindent 4 }}
+  {{- include "podcreds.namespacedMetadata" (list $ "agent" (dict "name" ($hybrid | ternary "podcreds-agent-hybrid" ""))) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -26,26 +32,11 @@ spec:
       maxUnavailable: 0
   template:
     metadata:
-      {{- toYaml $metadata | nindent 6 }}
+      {{- include "podcreds.podMetadata" (list $ "agent" (dict "podcreds.io/nodes" $nodes)) | nindent 6 }}
     spec:
       {{- include "podcreds.podSpec" (list $ "agent") | nindent 6 }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - key: eks.amazonaws.com/compute-type
-                    {{- if $hybrid }}
-                    operator: In
-                    values: [hybrid]
-                    {{- else }}
-                    operator: NotIn
-                    values: [auto, fargate, hybrid]
-                    {{- end }}
-      {{- with $agent.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "podcreds.affinity" (list $agent.affinity $kind list) | nindent 6 }}
+      {{- include "podcreds.tolerations" $agent.tolerations | nindent 6 }}
       securityContext:
         # Only sockets of one uid can share a port, so this must stay 0 in every release.
         runAsUser: 0
@@ -65,9 +56,9 @@ spec:
           args:
             {{- include "podcreds.args" $ | nindent 12 }}
             - --initialize=true
-            - --port={{ int $agent.port }}
-            - --probe-port={{ int $agent.probePort }}
-            - --metrics-port={{ int $agent.metricsPort }}
+            - --port={{ $agent.port }}
+            - --probe-port={{ $agent.probePort }}
+            - --metrics-port={{ $agent.metricsPort }}
             - {{ printf "--token-audience=%s" $.Values.tokenAudience | quote }}
             {{- if $hybrid }}
             - --rotate-credentials=true
@@ -75,19 +66,7 @@ spec:
             {{- with $agent.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          env:
-            {{- include "podcreds.env" $ | nindent 12 }}
-            - name: PODCREDS_STATE_DIR
-              value: /run/podcreds
-            {{- if $hybrid }}
-            - name: AWS_SHARED_CREDENTIALS_FILE
-              value: /eks-hybrid/.aws/credentials
-            - name: AWS_EC2_METADATA_DISABLED
-              value: "true"
-            {{- end }}
-            {{- with $agent.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+          {{- include "podcreds.env" (list $ "agent" $env) | nindent 10 }}
           # Over HTTP the old agent would answer for a broken new one. These reach
           # a socket in the pod's own volume.
           # Each probe starts a process, so only the first ones are frequent: the
@@ -114,31 +93,6 @@ spec:
             {{- toYaml $agent.resources | nindent 12 }}
           # It drops NET_ADMIN once the node has the addresses, before it reads any request.
           {{- include "podcreds.securityContext" (list "NET_ADMIN" "NET_BIND_SERVICE") | nindent 10 }}
-          volumeMounts:
-            - name: state
-              mountPath: /run/podcreds
-            {{- if $hybrid }}
-            - name: node-credentials
-              mountPath: /eks-hybrid/.aws
-              readOnly: true
-            {{- end }}
-            {{- with $agent.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-      volumes:
-        - name: state
-          emptyDir:
-            medium: Memory
-            sizeLimit: 32Mi
-        {{- if $hybrid }}
-        # The directory, because the file in it appears late and is replaced.
-        - name: node-credentials
-          hostPath:
-            path: {{ quote $agent.hybrid.credentialsDirectory }}
-            type: Directory
-        {{- end }}
-        {{- with $agent.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- include "podcreds.volumes" (list $ "agent" $volumes) | trimPrefix "\n" | nindent 6 }}
 {{- end }}
 {{- end }}

@@ -1,13 +1,11 @@
+{{- include "podcreds.prepare" . }}
 {{- $certManager := .Values.webhook.certManager }}
 {{- if not $certManager.enabled }}
 # The webhook fills this. Shipping it spares the webhook the right to create Secrets.
 apiVersion: v1
 kind: Secret
 metadata:
-  name: podcreds-webhook-tls
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podcreds.labels" (list . "webhook") | nindent 4 }}
+  {{- include "podcreds.namespacedMetadata" (list . "webhook" (dict "name" "podcreds-webhook-tls")) | nindent 2 }}
 type: Opaque
 {{- else }}
 apiVersion: cert-manager.io/v1
@@ -17,7 +15,7 @@ metadata:
 spec:
   secretName: podcreds-webhook-cert
   dnsNames:
-    - podcreds-webhook.{{ .Release.Namespace }}.svc
+    - podcreds-webhook.{{ include "podcreds.namespace" . }}.svc
   issuerRef:
     {{- $certManager.issuerRef | default (dict "name" "podcreds-ca") | toYaml | nindent 4 }}
 {{- if not $certManager.issuerRef }}

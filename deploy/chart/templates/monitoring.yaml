@@ -1,15 +1,12 @@
+{{- include "podcreds.prepare" . }}
 {{- $monitoring := .Values.monitoring }}
-{{- $labels := merge (include "podcreds.labels" (list . "monitoring") | fromYaml) $monitoring.labels }}
 {{- if $monitoring.podMonitor.enabled }}
 {{- range $component := .Values.agent.enabled | ternary (list "agent" "webhook") (list "webhook") }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: podcreds-{{ $component }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- toYaml $labels | nindent 4 }}
+  {{- include "podcreds.namespacedMetadata" (list $ "monitoring" (dict "name" (printf "podcreds-%s" $component) "labels" $monitoring.labels)) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -31,7 +28,7 @@ spec:
           sourceLabels: [__meta_kubernetes_pod_ip]
           regex: {{ quote $regex }}
           targetLabel: __address__
-          replacement: "{{ $host }}:{{ int $.Values.agent.metricsPort }}"
+          replacement: "{{ $host }}:{{ $.Values.agent.metricsPort }}"
         {{- end }}
         {{- end }}
         - action: replace
@@ -47,10 +44,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: podcreds
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- toYaml $labels | nindent 4 }}
+  {{- include "podcreds.namespacedMetadata" (list . "monitoring" (dict "name" "podcreds" "labels" $monitoring.labels)) | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
@@ -59,10 +53,8 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: podcreds-dashboard
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- merge (dict) $labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+  {{- $labels := merge (dict) $monitoring.labels (dict "grafana_dashboard" "1") }}
+  {{- include "podcreds.namespacedMetadata" (list . "monitoring" (dict "name" "podcreds-dashboard" "labels" $labels)) | nindent 2 }}
 data:
   podcreds.json: |
     {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}

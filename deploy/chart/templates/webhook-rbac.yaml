@@ -1,8 +1,6 @@
+{{- include "podcreds.prepare" . }}
 {{- $webhook := .Values.webhook }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "podcreds.namespacedMetadata" (list . "webhook") | nindent 2 }}
+{{ include "podcreds.serviceAccount" (list . "webhook") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

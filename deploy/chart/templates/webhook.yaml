@@ -1,5 +1,21 @@
+{{- include "podcreds.prepare" . }}
 {{- $webhook := .Values.webhook }}
-{{- $eks := include "podcreds.clusterName" . }}
+{{- $selector := include "podcreds.selector" "webhook" | fromYaml }}
+{{- /* It never acts as the node. */}}
+{{- $env := dict "AWS_EC2_METADATA_DISABLED" "true" }}
+{{- $volumes := list }}
+{{- if .Values.clusterName }}
+  {{- /* Wired here, since no webhook runs before this one. */}}
+  {{- $mount := dict "name" "eks-pod-identity-token" "mountPath" "/var/run/secrets/pods.eks.amazonaws.com/serviceaccount" "readOnly" true }}
+  {{- $token := dict "audience" .Values.tokenAudience "expirationSeconds" 86400 "path" $mount.name }}
+  {{- $volumes = append $volumes (dict "mount" $mount "source" (dict "projected" (dict "sources" (list (dict "serviceAccountToken" $token))))) }}
+  {{- $_ := set $env "AWS_CONTAINER_CREDENTIALS_FULL_URI" (include "podcreds.credentialsURL" .) }}
+  {{- $_ := set $env "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" (printf "%s/%s" $mount.mountPath $token.path) }}
+{{- end }}
+{{- if $webhook.certManager.enabled }}
+  {{- $mount := dict "name" "tls" "mountPath" "/etc/podcreds/tls" "readOnly" true }}
+  {{- $volumes = append $volumes (dict "mount" $mount "source" (dict "secret" (dict "secretName" "podcreds-webhook-cert"))) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,42 +35,18 @@ spec:
       maxUnavailable: 1
   template:
     metadata:
-      {{- include "podcreds.podMetadata" (list . "webhook") | nindent 6 }}
+      {{- include "podcreds.podMetadata" (list . "webhook" dict) | nindent 6 }}
     spec:
       {{- include "podcreds.podSpec" (list . "webhook") | nindent 6 }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - key: eks.amazonaws.com/compute-type
-                    operator: NotIn
-                    values: [fargate]
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - key: eks.amazonaws.com/compute-type
-                    operator: NotIn
-                    values: [hybrid]
+      {{- $notFargate := dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate") }}
+      {{- $notHybrid := dict "matchExpressions" (list (merge (dict "values" (list "hybrid")) $notFargate)) }}
+      {{- include "podcreds.affinity" (list $webhook.affinity $notFargate (list (dict "weight" 100 "preference" $notHybrid))) | nindent 6 }}
       topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "podcreds.selector" "webhook" | nindent 14 }}
-      # The taints of a node that is still starting. A cordon or a dead node still moves the pod.
-      tolerations:
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
-        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
-        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
-        - {key: node.cilium.io/agent-not-ready, operator: Exists}
-        - {key: podcreds.io/agent-not-ready, operator: Exists}
-        - {key: CriticalAddonsOnly, operator: Exists}
-        {{- with $webhook.tolerations }}
-        {{- toYaml . | nindent 8 }}
+        {{- $zones := dict "topologyKey" "topology.kubernetes.io/zone" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" }}
+        {{- range $webhook.topologySpreadConstraints | default (list $zones) }}
+        - {{ set (omit .) "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) | toJson }}
         {{- end }}
+      {{- include "podcreds.tolerations" $webhook.tolerations | nindent 6 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -67,16 +59,23 @@ spec:
           command: [/podcreds-webhook]
           args:
             {{- include "podcreds.args" . | nindent 12 }}
-            - --port={{ int $webhook.port }}
-            - --metrics-port={{ int $webhook.metricsPort }}
+            - --port={{ $webhook.port }}
+            - --metrics-port={{ $webhook.metricsPort }}
             - --late-binding={{ .Values.lateBinding }}
-            - {{ printf "--agent-image=%s" (include "podcreds.image" .) | quote }}
+            - --agent-image-from=webhook
             - --aws-default-region={{ include "podcreds.region" . }}
             - --sts-regional-endpoint=true
             - {{ printf "--container-credentials-full-uri=%s" (include "podcreds.credentialsURL" .) | quote }}
             - {{ printf "--container-credentials-audience=%s" .Values.tokenAudience | quote }}
             - --repair={{ $webhook.repair.enabled }}
             - --repair-accounts={{ join "," $webhook.repair.accounts }}
+            {{- if le $webhook.timeoutSeconds 3 }}
+            # Look-ups must end while the API server still waits.
+            - --lookup-timeout={{ sub $webhook.timeoutSeconds 1 }}s
+            {{- end }}
+            {{- with include "podcreds.selectorText" $webhook.namespaceSelector }}
+            - {{ printf "--namespace-selector=%s" . | quote }}
+            {{- end }}
             {{- with $webhook.expectedNamespaces }}
             - --expected-namespaces={{ join "," . }}
             {{- end }}
@@ -95,25 +94,11 @@ spec:
             {{- with $webhook.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          env:
-            {{- include "podcreds.env" . | nindent 12 }}
-            # It never acts as the node.
-            - name: AWS_EC2_METADATA_DISABLED
-              value: "true"
-            {{- if $eks }}
-            # Wired here, since no webhook runs before this one.
-            - name: AWS_CONTAINER_CREDENTIALS_FULL_URI
-              value: {{ include "podcreds.credentialsURL" . | quote }}
-            - name: AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE
-              value: /var/run/secrets/pods.eks.amazonaws.com/serviceaccount/eks-pod-identity-token
-            {{- end }}
-            {{- with $webhook.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+          {{- include "podcreds.env" (list . "webhook" $env) | nindent 10 }}
           # Declared, so that the scheduler puts each replica on its own node.
           ports:
-            - {name: https, containerPort: {{ int $webhook.port }}, hostPort: {{ int $webhook.port }}, protocol: TCP}
-            - {name: metrics, containerPort: {{ int $webhook.metricsPort }}, hostPort: {{ int $webhook.metricsPort }}, protocol: TCP}
+            - {name: https, containerPort: {{ $webhook.port }}, hostPort: {{ $webhook.port }}, protocol: TCP}
+            - {name: metrics, containerPort: {{ $webhook.metricsPort }}, hostPort: {{ $webhook.metricsPort }}, protocol: TCP}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -128,25 +113,7 @@ spec:
           resources:
             {{- toYaml $webhook.resources | nindent 12 }}
           {{- include "podcreds.securityContext" list | nindent 10 }}
-          {{- $mounts := $webhook.extraVolumeMounts }}
-          {{- $volumes := $webhook.extraVolumes }}
-          {{- if $eks }}
-          {{- $token := dict "audience" .Values.tokenAudience "expirationSeconds" 86400 "path" "eks-pod-identity-token" }}
-          {{- $volumes = append $volumes (dict "name" "eks-pod-identity-token" "projected" (dict "sources" (list (dict "serviceAccountToken" $token)))) }}
-          {{- $mounts = append $mounts (dict "name" "eks-pod-identity-token" "mountPath" "/var/run/secrets/pods.eks.amazonaws.com/serviceaccount" "readOnly" true) }}
-          {{- end }}
-          {{- if $webhook.certManager.enabled }}
-          {{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" "podcreds-webhook-cert")) }}
-          {{- $mounts = append $mounts (dict "name" "tls" "mountPath" "/etc/podcreds/tls" "readOnly" true) }}
-          {{- end }}
-          {{- with $mounts }}
-          volumeMounts:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-      {{- with $volumes }}
-      volumes:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "podcreds.volumes" (list . "webhook" $volumes) | trimPrefix "\n" | nindent 6 }}
 ---
 apiVersion: v1
 kind: Service

@@ -28,7 +28,7 @@ module "eks" {
   version = "~> 21.19"
 
   name               = var.name
-  kubernetes_version = "1.34"
+  kubernetes_version = "1.36"
   vpc_id             = var.vpc_id
   subnet_ids         = var.subnet_ids
 

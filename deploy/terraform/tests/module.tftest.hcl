@@ -84,6 +84,16 @@ run "ipv6_on_another_port" {
     condition     = length(aws_iam_role_policy.vpc_cni_ipv6) == 1 && length(aws_iam_role_policy_attachment.vpc_cni_ipv4) == 0
     error_message = "An IPv6 cluster needs the IPv6 policy alone."
   }
+  assert {
+    condition = { for s in jsondecode(aws_iam_role_policy.vpc_cni_ipv6[0].policy).Statement : s.Resource => s.Action } == {
+      "*" = [
+        "ec2:AssignIpv6Addresses", "ec2:DescribeInstances", "ec2:DescribeInstanceTypes", "ec2:DescribeNetworkInterfaces",
+        "ec2:DescribeSecurityGroups", "ec2:DescribeSubnets", "ec2:DescribeTags",
+      ]
+      "arn:aws:ec2:*:*:network-interface/*" = ["ec2:CreateTags"]
+    }
+    error_message = "The IPv6 policy must be the one that the CNI documents."
+  }
 }
 
 run "existing_role_and_another_cni" {
