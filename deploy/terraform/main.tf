@@ -35,6 +35,8 @@ resource "helm_release" "podcreds" {
       lateBinding = lower(trimspace(var.late_binding))
       image       = { repository = trimspace(var.image_repository), tag = trimspace(var.image_tag) }
       agent       = { port = var.agent_port }
+
+      namespaceOverride = ""
     })],
   )
 }

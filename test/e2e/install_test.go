@@ -118,6 +118,32 @@ func TestOneNode(t *testing.T) {
 		}
 	})
 
+	t.Run("a deleted Secret", func(t *testing.T) {
+		c := c.in(t)
+		c.kubectl("delete", "secret", "-n", system, "podcreds-webhook-tls")
+		c.kubectl("delete", "pods", "-n", system, "-l", webhooks)
+		c.awaitWebhooks()
+		c.helm()
+		c.kubectl("wait", "-n", system, "secret/podcreds-webhook-tls", `--for=jsonpath={.data.tls\.crt}`, "--timeout", patience.String())
+	})
+
+	t.Run("neighbours are noticed", func(t *testing.T) {
+		c := c.in(t)
+		for kind, name := range map[string]string{"Deployment": "aws-load-balancer-controller", "DaemonSet": "secrets-store-csi-driver-provider-aws"} {
+			c.check(c.Apply(t.Context(), fmt.Appendf(nil, `
+apiVersion: apps/v1
+kind: %s
+metadata: {name: %s, namespace: kube-system}
+spec:
+  selector: {matchLabels: {app: %[2]s}}
+  template: {metadata: {labels: {app: %[2]s}}, spec: {hostNetwork: true, nodeSelector: {none: none}, containers: [{name: main, image: none}]}}`, kind, name)))
+		}
+		notes := c.helm("--dry-run=server", "agent.port=2780", "region=us-iso-east-1")
+		for _, text := range []string{"listens on 9443", "always calls the agent on port 80", "CA roots of its own"} {
+			c.check(contains(notes, text))
+		}
+	})
+
 	t.Run("IPv6", func(t *testing.T) {
 		c := c.in(t)
 		c.helm("ipFamily=ipv6")

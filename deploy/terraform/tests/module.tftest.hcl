@@ -26,6 +26,8 @@ run "defaults" {
       lateBinding = "labelled"
       image       = { repository = "registry.example/podcreds", tag = "" }
       agent       = { port = 80 }
+
+      namespaceOverride = ""
     }
     error_message = "The chart gets the wrong values."
   }
