@@ -27,6 +27,7 @@ import (
 	"podcreds.io/podcreds/webhook/leader"
 	"podcreds.io/podcreds/webhook/mirror"
 	"podcreds.io/podcreds/webhook/repair"
+	"podcreds.io/podcreds/webhook/site"
 	"podcreds.io/podcreds/webhook/telemetry"
 )
 
@@ -64,10 +65,11 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 		}
 		return p.certs.Current()
 	}
+	sites := site.Reader{Client: p.client, LookupTimeout: o.lookupTimeout, Log: log}
 	server, err := listen(ctx, serverConfig{
 		address: o.bindAddress, port: o.port, metricsPort: o.metricsPort, shutdownDelay: o.shutdownDelay,
 		tls: &o.tls, certificate: certificate,
-		reviews:  admission.New(admission.Config{Settings: &o.wiring, Facts: p.facts, Metrics: p.registry, Log: log}),
+		reviews:  admission.New(admission.Config{Settings: &o.wiring, Facts: p.facts, Sites: sites, Metrics: p.registry, Log: log}),
 		ready:    func() error { return errors.Join(p.certs.Ready(), p.facts.Ready()) },
 		registry: p.registry, log: log,
 	})

@@ -52,7 +52,7 @@ func (i *Install) Facts(name association.Account, account *corev1.ServiceAccount
 		facts.Account = i.Settings.ParseAccount(account.Labels, account.Annotations)
 	}
 	if namespace != nil {
-		facts.SetNamespace(namespace.Labels)
+		facts.SetNamespace(namespace.Labels, namespace.Annotations)
 	}
 	return facts
 }

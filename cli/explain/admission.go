@@ -101,9 +101,9 @@ func (e *evidence) skipped() check.Check {
 		With(check.Fix{Text: "Remove the label from the pod's manifest or template."}, e.recreate("Then"))
 }
 
-// unwired names the containers that admission would have wired but did not.
+// unwired names the containers that should be able to ask the agent, and are not.
 func (e *evidence) unwired() []string {
-	return slices.DeleteFunc(e.settings.Unwired(e.view), func(name string) bool { return e.Container != "" && name != e.Container })
+	return slices.DeleteFunc(e.settings.Unable(e.view), func(name string) bool { return e.Container != "" && name != e.Container })
 }
 
 // missed explains why a rule that applies now left no mark on the pod.

@@ -13,6 +13,8 @@ type Account struct {
 	// Role is the IRSA role, and Audience that of its token.
 	Role     string
 	Audience string
+	// BlankRole means that the role's annotation holds a placeholder such as null.
+	BlankRole bool
 	// Wait is the start gate's timeout, as written.
 	Wait string
 	// TokenExpiration is in seconds, or 0 for the default.
@@ -27,17 +29,19 @@ type Account struct {
 // ParseAccount reads a service account's metadata.
 func (s *Settings) ParseAccount(labels, annotations map[string]string) Account {
 	expiration, ok := parseExpiration(annotations[s.AnnotationPrefix+expirationSuffix])
+	role := annotations[s.AnnotationPrefix+roleSuffix]
 	account := Account{
-		Role:            strings.TrimSpace(annotations[s.AnnotationPrefix+roleSuffix]),
-		Audience:        strings.TrimSpace(annotations[s.AnnotationPrefix+audienceSuffix]),
-		Wait:            strings.TrimSpace(annotations[WaitAnnotation]),
+		Role:            parseName(role),
+		Audience:        parseName(annotations[s.AnnotationPrefix+audienceSuffix]),
+		Wait:            setting(labels, annotations, WaitAnnotation),
 		TokenExpiration: expiration,
 		BadExpiration:   !ok,
 		RegionalSTS:     ParseToggle(annotations[s.AnnotationPrefix+regionalSTSSuffix]),
-		LateBinding:     ParseToggle(labels[LateBindingLabel]),
-		Repair:          ParseToggle(labels[RepairLabel]),
-		InjectRegion:    ParseToggle(annotations[RegionAnnotation]),
+		LateBinding:     ParseToggle(setting(labels, annotations, LateBindingLabel)),
+		Repair:          ParseToggle(setting(labels, annotations, RepairLabel)),
+		InjectRegion:    ParseToggle(setting(labels, annotations, RegionAnnotation)),
 	}
+	account.BlankRole = account.Role == "" && strings.TrimSpace(role) != ""
 	if account.Role != "" && !strings.HasPrefix(account.Role, "arn:") {
 		account.Role = s.RolePrefix + account.Role
 	}
@@ -75,7 +79,7 @@ func ParseRoleMap(text string) (RoleMap, error) {
 		if namespace == "" || name == "" || strings.Contains(name, "/") {
 			return nil, fmt.Errorf("entry %.100q is not named namespace/account", key)
 		}
-		role.RoleARN, role.Audience = strings.TrimSpace(role.RoleARN), strings.TrimSpace(role.Audience)
+		role.RoleARN, role.Audience = parseName(role.RoleARN), parseName(role.Audience)
 		key = namespace + "/" + name
 		if other, taken := roles[key]; taken && other != role {
 			return nil, fmt.Errorf("two entries name %.100q and disagree", key)

@@ -85,3 +85,23 @@ func checkText(t *testing.T, pod []byte, role string) {
 		}
 	}
 }
+
+func TestSettingsAsPeopleWriteThem(t *testing.T) {
+	s := wiring.Defaults()
+	for text, want := range map[string]wiring.Account{
+		`"` + role + `"`: {Role: role}, " '" + role + "'\n": {Role: role}, `\"` + role + `\"`: {Role: role},
+		"null": {BlankRole: true}, `""`: {BlankRole: true}, "<no value>": {BlankRole: true}, "": {},
+	} {
+		if got := s.ParseAccount(nil, map[string]string{"eks.amazonaws.com/role-arn": text}); got != want {
+			t.Errorf("%q gives %+v", text, got)
+		}
+	}
+	said := map[string]string{wiring.LateBindingLabel: "true", wiring.WaitAnnotation: "5s", wiring.RegionAnnotation: "false", wiring.RepairLabel: "false"}
+	want := wiring.Account{LateBinding: wiring.On, Wait: "5s", InjectRegion: wiring.Off, Repair: wiring.Off}
+	var f wiring.Facts
+	f.SetNamespace(nil, said)
+	pod := wiring.Pod{Annotations: said}
+	if s.ParseAccount(said, nil) != want || s.ParseAccount(nil, said) != want || f.Namespace != wiring.On || pod.LateBinding() != wiring.On {
+		t.Error("a label does not count as the annotation, or the other way round")
+	}
+}

@@ -41,6 +41,9 @@ type Facts struct {
 	Expected bool
 	// EKSUnknown means that EKS could not be asked, so that EKS is at best the mirror's word.
 	EKSUnknown bool
+
+	// Site matters only where [Settings.NeedsSite] says so.
+	Site Site
 }
 
 // NewFacts returns what an account's associations say.
@@ -49,9 +52,10 @@ func NewFacts(set *association.Set) Facts {
 	return Facts{EKS: sources.EKS, Declared: sources.Declared, Expected: sources.Expected}
 }
 
-// SetNamespace reads the labels of the account's namespace.
-func (f *Facts) SetNamespace(labels map[string]string) {
-	f.Namespace, f.NamespaceRepair = ParseToggle(labels[LateBindingLabel]), ParseToggle(labels[RepairLabel])
+// SetNamespace reads the metadata of the account's namespace.
+func (f *Facts) SetNamespace(labels, annotations map[string]string) {
+	f.Namespace = ParseToggle(setting(labels, annotations, LateBindingLabel))
+	f.NamespaceRepair = ParseToggle(setting(labels, annotations, RepairLabel))
 }
 
 // Sources says which sources have a role for the account.

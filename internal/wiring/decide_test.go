@@ -69,7 +69,7 @@ func TestLateBindingCoverage(t *testing.T) {
 func TestInspect(t *testing.T) {
 	s := wiring.Defaults()
 	pod := view(t, fromYAML(`
-metadata: {annotations: {eks.amazonaws.com/skip-containers: init}}
+metadata: {annotations: {eks.amazonaws.com/skip-containers: init}, labels: {eks.amazonaws.com/pod-identity: enabled}}
 spec:
   initContainers: [{name: init}]
   containers:
@@ -105,7 +105,7 @@ spec:
 		{Container: "audience", URI: wiring.DefaultURI, Problem: `the token at "/t/vault" has the audience "vault", not "pods.eks.amazonaws.com"`},
 		{Container: "covered", URI: wiring.DefaultURI, Problem: `no service account token is mounted at "/t/agent"`},
 	}
-	if diff := cmp.Diff(want, s.Inspect(pod)) + cmp.Diff([]string{"audience", "covered"}, s.Unwired(pod)); diff != "" {
+	if diff := cmp.Diff(want, s.Inspect(pod)) + cmp.Diff([]string{"audience", "covered"}, s.Unable(pod)); diff != "" {
 		t.Error(diff)
 	}
 	for _, name := range []string{"AWS_ACCESS_KEY_ID", "http_proxy"} {

@@ -6,105 +6,88 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/valyala/fastjson"
+	"podcreds.io/podcreds/internal/jsonread"
 )
 
-// A volume's tokens are searched once for each container, so their number and
-// the length of their paths are bounded. Others count as not being tokens.
+// The view bounds the lists whose items cost the most, and drops items of the
+// others that lack a required field. It therefore takes a small multiple of the
+// pod's own size at most.
 const (
+	// maxItems bounds containers, init containers and volumes. A patch has no room for more containers.
+	maxItems = 2000
+	// A volume's tokens are searched once for each container, so their number and
+	// the length of their paths are bounded. Others count as not being tokens.
 	maxTokens    = 32
 	maxTokenPath = 255
 )
 
-var parsers fastjson.ParserPool
+type reader = jsonread.Reader
 
 // UnmarshalJSON reads the view from a whole pod.
-func (p *Pod) UnmarshalJSON(data []byte) error {
-	parser := parsers.Get()
-	defer parsers.Put(parser)
-	object, err := parser.ParseBytes(data)
-	if err != nil {
-		// The parser's own message quotes the input, which may hold secrets.
-		return fmt.Errorf("the pod is not JSON, or nests deeper than %d levels", fastjson.MaxDepth)
+func (p *Pod) UnmarshalJSON(data []byte) (err error) {
+	if syntax := jsonread.Read(data, func(r *reader) { err = p.Decode(r) }); syntax != nil {
+		return fmt.Errorf("the pod is %w", syntax)
 	}
-	return p.Decode(object)
+	return err
 }
 
-// Decode reads the view from a parsed pod, and keeps no reference to it.
-func (p *Pod) Decode(object *fastjson.Value) error {
-	metadata, spec := Field(object, "metadata"), Field(object, "spec")
-	if !isObject(metadata) || !isObject(spec) {
-		return errors.New("the object is not a pod: it lacks metadata or spec")
-	}
-	selector := Field(spec, "nodeSelector")
-	resources := Field(spec, "resources")
-	*p = Pod{
-		Namespace:      Text(metadata, "namespace"),
-		ServiceAccount: cmp.Or(Text(spec, "serviceAccountName"), "default"),
-		Labels:         decodeKeys(Field(metadata, "labels")),
-		Annotations:    decodeKeys(Field(metadata, "annotations")),
-		HostNetwork:    Field(spec, "hostNetwork").GetBool(),
-		Windows: Text(Field(spec, "os"), "name") == "windows" ||
-			Text(selector, "kubernetes.io/os") == "windows" ||
-			Text(selector, "beta.kubernetes.io/os") == "windows",
-		RunAsUser: Field(Field(spec, "securityContext"), "runAsUser").GetInt64(),
-		HasResources: decodeResources(Field(resources, "requests")) != Resources{} ||
-			decodeResources(Field(resources, "limits")) != Resources{},
-		InitContainers: decodeList(Field(spec, "initContainers"), decodeContainer),
-		Containers:     decodeList(Field(spec, "containers"), decodeContainer),
-		Volumes:        decodeList(Field(spec, "volumes"), decodeVolume),
-	}
-	for _, owner := range Field(metadata, "ownerReferences").GetArray() {
-		if Field(owner, "controller").GetBool() {
-			p.Controller = Controller{APIVersion: Text(owner, "apiVersion"), Kind: Text(owner, "kind"), Name: Text(owner, "name"), UID: Text(owner, "uid")}
+// Decode reads the view from the reader's next value, and keeps no reference to the input.
+func (p *Pod) Decode(r *jsonread.Reader) error {
+	var meta metadata
+	var hasMetadata, hasSpec bool
+	var err error
+	for name := range r.Members() {
+		switch string(name) {
+		case "metadata":
+			hasMetadata, meta = r.Is('{'), decodeMetadata(r)
+		case "spec":
+			hasSpec, err = r.Is('{'), p.decodeSpec(r)
 		}
 	}
+	if !hasMetadata || !hasSpec {
+		err = errors.New("the object is not a pod: it lacks metadata or spec")
+	}
+	if err != nil {
+		*p = Pod{}
+		return err
+	}
+	p.Namespace, p.Labels, p.Annotations, p.Controller = meta.namespace, meta.labels, meta.annotations, meta.controller
 	_, profiled := p.Labels[fargateLabel]
-	p.Fargate = profiled || Text(spec, "schedulerName") == "fargate-scheduler"
+	p.Fargate = p.Fargate || profiled
 	return nil
 }
 
-// Field returns an object's member, or nil. As in the API server, letter case
-// counts and the last of duplicates wins; the library's Get takes the first.
-func Field(object *fastjson.Value, name string) (member *fastjson.Value) {
-	object.GetObject().Visit(func(key []byte, v *fastjson.Value) {
-		if string(key) == name {
-			member = v
+type metadata struct {
+	namespace           string
+	labels, annotations map[string]string
+	controller          Controller
+}
+
+func decodeMetadata(r *reader) (m metadata) {
+	for name := range r.Members() {
+		switch string(name) {
+		case "namespace":
+			m.namespace = r.Text()
+		case "labels":
+			m.labels = decodeKeys(r)
+		case "annotations":
+			m.annotations = decodeKeys(r)
+		case "ownerReferences":
+			m.controller = decodeController(r)
 		}
-	})
-	return member
+	}
+	return m
 }
 
-// Text returns a copy of an object's string member, or "".
-func Text(object *fastjson.Value, name string) string {
-	return string(Field(object, name).GetStringBytes())
-}
-
-func isObject(v *fastjson.Value) bool { return v != nil && v.Type() == fastjson.TypeObject }
-func isArray(v *fastjson.Value) bool  { return v != nil && v.Type() == fastjson.TypeArray }
-
-func decodeList[T any](list *fastjson.Value, decode func(*fastjson.Value) T) []T {
-	if !isArray(list) {
-		return nil
+func decodeKeys(r *reader) (kept map[string]string) {
+	if r.Is('{') {
+		kept = map[string]string{}
 	}
-	items := list.GetArray()
-	decoded := make([]T, len(items))
-	for i, item := range items {
-		decoded[i] = decode(item)
-	}
-	return decoded
-}
-
-func decodeKeys(object *fastjson.Value) map[string]string {
-	if !isObject(object) {
-		return nil
-	}
-	kept := map[string]string{}
-	object.GetObject().Visit(func(key []byte, v *fastjson.Value) {
+	for key := range r.Members() {
 		if readsKey(key) {
-			kept[string(key)] = string(v.GetStringBytes())
+			kept[string(key)] = r.Text()
 		}
-	})
+	}
 	return kept
 }
 
@@ -117,72 +100,144 @@ func readsKey(key []byte) bool {
 	return bytes.HasSuffix(key, []byte(skipSuffix)) || bytes.HasSuffix(key, []byte(expirationSuffix))
 }
 
-func decodeContainer(object *fastjson.Value) Container {
-	resources := Field(object, "resources")
-	return Container{
-		Name:       Text(object, "name"),
-		Env:        decodeEnv(Field(object, "env")),
-		HasEnvFrom: len(Field(object, "envFrom").GetArray()) > 0,
-		Mounts:     decodeList(Field(object, "volumeMounts"), decodeMount),
-		Requests:   decodeResources(Field(resources, "requests")),
-		Limits:     decodeResources(Field(resources, "limits")),
-	}
-}
-
-func decodeEnv(list *fastjson.Value) []EnvVar {
-	if !isArray(list) {
-		return nil
-	}
-	kept := []EnvVar{}
-	for i, item := range list.GetArray() {
-		name := Field(item, "name").GetStringBytes()
-		read, secret := readsVariable(name)
-		if !read {
-			continue
+func decodeController(r *reader) (controller Controller) {
+	for range r.Items() {
+		var owner Controller
+		var controls bool
+		for name := range r.Members() {
+			switch string(name) {
+			case "apiVersion":
+				owner.APIVersion = r.Text()
+			case "kind":
+				owner.Kind = r.Text()
+			case "name":
+				owner.Name = r.Text()
+			case "uid":
+				owner.UID = r.Text()
+			case "controller":
+				controls = r.Bool()
+			}
 		}
-		v := EnvVar{Index: i, Name: string(name), Opaque: isObject(Field(item, "valueFrom"))}
-		if value := Field(item, "value").GetStringBytes(); secret {
-			v.Opaque = v.Opaque || len(value) > 0
-		} else {
-			v.Value = string(value)
-		}
-		kept = append(kept, v)
-	}
-	return kept
-}
-
-// readsVariable counts proxy URLs as secret, since they often carry a password.
-func readsVariable(name []byte) (read, secret bool) {
-	switch string(name) {
-	case EnvFullURI, EnvTokenFile, EnvRoleARN, EnvWebIdentityFile, EnvRegion, EnvDefaultRegion,
-		EnvRegionalSTS, EnvMetadataDisabled, EnvMetadataMode, envRelativeURI, envProfile,
-		"NO_PROXY", "no_proxy":
-		return true, false
-	case envAccessKeyID, envAuthValue, "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy":
-		return true, true
-	}
-	return false, false
-}
-
-func decodeMount(object *fastjson.Value) Mount {
-	return Mount{
-		Volume:  Text(object, "name"),
-		Path:    Text(object, "mountPath"),
-		SubPath: cmp.Or(Text(object, "subPath"), Text(object, "subPathExpr")),
-	}
-}
-
-func decodeResources(object *fastjson.Value) Resources {
-	return Resources{CPU: Text(object, "cpu"), Memory: Text(object, "memory")}
-}
-
-func decodeVolume(object *fastjson.Value) Volume {
-	volume := Volume{Name: Text(object, "name")}
-	for _, source := range Field(Field(object, "projected"), "sources").GetArray() {
-		token := Field(source, "serviceAccountToken")
-		if file := Text(token, "path"); file != "" && len(file) <= maxTokenPath && len(volume.Tokens) < maxTokens {
-			volume.Tokens = append(volume.Tokens, ProjectedToken{Audience: Text(token, "audience"), File: file})
+		if controls {
+			controller = owner
 		}
 	}
-	return volume
+	return controller
+}
+
+func (p *Pod) decodeSpec(r *reader) error {
+	*p = Pod{}
+	var os, scheduler []byte
+	var context securityContext
+	var initErr, volumeErr, err error
+	for name := range r.Members() {
+		switch string(name) {
+		case "serviceAccountName":
+			p.ServiceAccount = r.Text()
+		case "hostNetwork":
+			p.HostNetwork = r.Bool()
+		case "securityContext":
+			context = decodeSecurityContext(r)
+		case "resources":
+			requests, limits := decodeRequirements(r)
+			p.HasResources = requests != Resources{} || limits != Resources{}
+		case "initContainers":
+			p.InitContainers, initErr = decodeBounded(r, "init containers", (*Container).decode)
+		case "containers":
+			p.Containers, err = decodeBounded(r, "containers", (*Container).decode)
+		case "volumes":
+			p.Volumes, volumeErr = decodeBounded(r, "volumes", (*Volume).decode)
+		case "os":
+			os = jsonread.Member(r, "name", (*reader).Bytes)
+		case "schedulerName":
+			scheduler = r.Bytes()
+		case "nodeName":
+			p.Nodes.Name = r.Text()
+		case "nodeSelector":
+			p.Nodes.Selector = decodeNodeSelector(r)
+		case "affinity":
+			p.Nodes.Terms = jsonread.Member(r, "nodeAffinity", decodeNodeAffinity)
+		}
+	}
+	p.ServiceAccount, p.RunAs = cmp.Or(p.ServiceAccount, "default"), context.RunAs
+	p.Windows = string(os) == "windows" || len(os) == 0 && (context.hostProcess || p.Nodes.always(wantsWindows))
+	p.Fargate = string(scheduler) == "fargate-scheduler" || p.Nodes.always(wantsFargate)
+	return cmp.Or(initErr, volumeErr, err)
+}
+
+func decodeBounded[T any](r *reader, what string, decode func(*T, *reader)) (list []T, err error) {
+	if r.Is('[') {
+		list = []T{}
+	}
+	for i := range r.Items() {
+		if i < maxItems {
+			list = append(list, *new(T))
+			decode(&list[i], r)
+		} else if err == nil {
+			err = fmt.Errorf("the pod is left unwired, because it has more than %d %s", maxItems, what)
+		}
+	}
+	return list, err
+}
+
+type securityContext struct {
+	RunAs
+	hostProcess bool
+}
+
+func decodeSecurityContext(r *reader) (s securityContext) {
+	for name := range r.Members() {
+		switch string(name) {
+		case "runAsUser":
+			s.User = r.Int()
+		case "runAsGroup":
+			s.Group = r.Int()
+		case "windowsOptions":
+			s.hostProcess = jsonread.Member(r, "hostProcess", (*reader).Bool)
+		}
+	}
+	return s
+}
+
+func (v *Volume) decode(r *reader) {
+	var scratch, readOnly bool
+	for name := range r.Members() {
+		switch string(name) {
+		case "name":
+			v.Name = r.Text()
+		case "emptyDir":
+			scratch = true
+		case "secret", "configMap", "downwardAPI", "image":
+			readOnly = true
+		case "projected":
+			readOnly, v.Tokens = true, jsonread.Member(r, "sources", decodeTokens)
+		}
+	}
+	if readOnly {
+		v.Kind = ReadOnlyVolume
+	} else if scratch {
+		v.Kind = ScratchVolume
+	}
+}
+
+func decodeTokens(r *reader) (tokens []ProjectedToken) {
+	for range r.Items() {
+		token := jsonread.Member(r, "serviceAccountToken", decodeToken)
+		if token.File != "" && len(token.File) <= maxTokenPath && len(tokens) < maxTokens {
+			tokens = append(tokens, token)
+		}
+	}
+	return tokens
+}
+
+func decodeToken(r *reader) (token ProjectedToken) {
+	for name := range r.Members() {
+		switch string(name) {
+		case "audience":
+			token.Audience = r.Text()
+		case "path":
+			token.File = r.Text()
+		}
+	}
+	return token
 }

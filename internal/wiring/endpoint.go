@@ -23,9 +23,14 @@ func hostOf(uri string) string {
 	return parsed.Hostname()
 }
 
+func isDefaultURI(uri string) bool { return uri == DefaultURI || uri == DefaultURIIPv6 }
+
 // agentMoved reports whether the operator took the agent off port 80, where
 // the managed webhook sends pods.
 func (s *Settings) agentMoved() bool {
+	if isDefaultURI(s.AgentURI) {
+		return false
+	}
 	parsed, err := url.Parse(s.AgentURI)
 	return err == nil && parsed.Port() != "" && parsed.Port() != "80"
 }
@@ -54,43 +59,30 @@ func (s *Settings) hasOwnEndpoint(c *Container) bool {
 	return err != nil || !address.IsLoopback()
 }
 
-// envChange sets a variable: in place at index, or at the end if index is -1.
-type envChange struct {
-	index       int
-	name, value string
-}
-
-// proxyBypass returns the changes that keep requests for host, which carry the
-// pod's token, away from an HTTP proxy. No entry of the user's is lost.
-func proxyBypass(c *Container, host string) []envChange {
+// proxyBypass returns the entries that keep requests for host, which carry the
+// pod's token, away from an HTTP proxy. They build on the user's own.
+func proxyBypass(c *Container, host string) (entries []variable) {
 	if host == "" || !c.sets("HTTP_PROXY") && !c.sets("http_proxy") && !c.sets("ALL_PROXY") && !c.sets("all_proxy") {
 		return nil
 	}
 	// Clients differ in which spelling they prefer, and fall back to the other.
 	// Giving a value to an unused spelling would hide the used one.
 	used := c.sets("NO_PROXY") || c.sets("no_proxy")
-	var changes []envChange
 	for _, name := range []string{"NO_PROXY", "no_proxy"} {
-		v, defined := c.Lookup(name)
+		var before string
 		switch {
-		case v.Opaque:
-			changes = append(changes, envChange{-1, name, "$(" + name + ")," + literal(host)})
-		case v.Value != "":
-			if !bypasses(v.Value, literal(host)) {
-				changes = append(changes, envChange{v.Index, name, v.Value + "," + literal(host)})
-			}
+		case c.sets(name) && !bypasses(c.value(name), literal(host)):
+			before = "$(" + name + "),"
 		case used:
-		case defined:
-			changes = append(changes, envChange{v.Index, name, literal(host)})
-		case c.HasEnvFrom:
+			continue
+		case !c.defines(name) && len(c.EnvFrom) > 0:
 			// env outranks envFrom, so carry over what that may hold. The kubelet
 			// leaves an undefined reference as text, which matches no host.
-			changes = append(changes, envChange{-1, name, inherited(name) + literal(host)})
-		default:
-			changes = append(changes, envChange{-1, name, literal(host)})
+			before = inherited(name)
 		}
+		entries = append(entries, variable{name: name, value: before + literal(host)})
 	}
-	return changes
+	return entries
 }
 
 func inherited(name string) string {

@@ -30,7 +30,7 @@ type Status struct {
 
 // Inspect returns the status of every container, init containers first.
 func (s *Settings) Inspect(p *Pod) []Status {
-	skipped, tokens := s.skippedContainers(p), p.tokenIndex()
+	skipped, tokens := s.skippedContainers(p), p.volumeIndex()
 	statuses := make([]Status, 0, len(p.InitContainers)+len(p.Containers))
 	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
 		status := Status{
@@ -40,7 +40,7 @@ func (s *Settings) Inspect(p *Pod) []Status {
 			Problem:     s.problem(&c, tokens),
 			URI:         c.value(EnvFullURI),
 			WebIdentity: c.sets(EnvRoleARN) && c.sets(EnvWebIdentityFile),
-			HasEnvFrom:  c.HasEnvFrom,
+			HasEnvFrom:  len(c.EnvFrom) > 0,
 		}
 		status.Wired = status.Problem == ""
 		status.Proxied = len(proxyBypass(&c, hostOf(status.URI))) > 0
@@ -58,51 +58,76 @@ func (s *Settings) Inspect(p *Pod) []Status {
 	return statuses
 }
 
-// Unwired names the containers that cannot ask the agent, although admission
-// would have wired them. Those that their user opted out do not count.
+// Unable names the containers that cannot ask the agent, although their user
+// has not opted them out.
+//
+// A pod whose manifest wires one of its containers, as aws-node's does, has
+// none: its author chose which of them need credentials.
+func (s *Settings) Unable(p *Pod) []string {
+	return s.unable(p, func(*Container) bool { return true })
+}
+
+// Unwired names those of [Settings.Unable] that admission would wire, were the
+// pod created again.
 func (s *Settings) Unwired(p *Pod) []string {
+	if len(p.InitContainers)+len(p.Containers) > maxWiredContainers {
+		return nil
+	}
+	var tokens *tokenSupply
+	return s.unable(p, func(c *Container) bool {
+		own := c.ownTokenFile(EnvTokenFile)
+		if own == "" {
+			return true
+		}
+		if tokens == nil {
+			tokens = new(s.agentTokens(p))
+		}
+		file, _ := tokens.supply(c, EnvTokenFile, nil)
+		return file == own
+	})
+}
+
+func (s *Settings) unable(p *Pod, counts func(*Container) bool) (names []string) {
 	if p.Skipped() {
 		return nil
 	}
-	skipped, tokens := s.skippedContainers(p), p.tokenIndex()
-	var names []string
-	for _, c := range slices.Concat(p.InitContainers, p.Containers) {
-		if !skipped[c.Name] && !s.hasOwnEndpoint(&c) && s.problem(&c, tokens) != "" {
-			names = append(names, c.Name)
+	skipped, tokens := s.skippedContainers(p), p.volumeIndex()
+	reviewed := p.Labels[PodIdentityLabel] != "" || p.Annotations[WiredAnnotation] != ""
+	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
+		switch {
+		case skipped[c.Name] || s.hasOwnEndpoint(&c):
+		case s.problem(&c, tokens) != "":
+			if counts(&c) {
+				names = append(names, c.Name)
+			}
+		case !reviewed && i >= len(p.InitContainers):
+			return nil
 		}
 	}
 	return names
 }
 
 func (s *Settings) skippedContainers(p *Pod) map[string]bool {
-	if len(p.Annotations) == 0 {
-		return nil
-	}
-	return parseNames(p.Annotations[s.AnnotationPrefix+skipSuffix])
+	return parseNames(s.annotation(p, skipSuffix))
 }
 
 // problem says why a container cannot ask the agent, or "".
-func (s *Settings) problem(c *Container, tokens tokenIndex) string {
+func (s *Settings) problem(c *Container, tokens volumeIndex) string {
 	for _, name := range []string{EnvFullURI, EnvTokenFile} {
 		if !c.sets(name) {
 			return name + " is not set"
 		}
 	}
-	file, _ := c.Lookup(EnvTokenFile)
-	if file.Opaque {
+	file := c.ownTokenFile(EnvTokenFile)
+	if file == "" {
 		return ""
 	}
-	token, ok := tokens.at(c, file.Value)
+	token, ok := tokens.at(c, file)
 	if !ok {
-		return fmt.Sprintf("no service account token is mounted at %.200q", file.Value)
+		return fmt.Sprintf("no service account token is mounted at %.200q", file)
 	}
-	if !s.suitsAgent(token) {
-		return fmt.Sprintf("the token at %.200q has the audience %.100q, not %q", file.Value, token.Audience, s.AgentToken.Audience)
+	if audiences := s.agentAudiences(); !slices.Contains(audiences[:], token.Audience) {
+		return fmt.Sprintf("the token at %.200q has the audience %.100q, not %q", file, token.Audience, s.AgentToken.Audience)
 	}
 	return ""
-}
-
-// suitsAgent also accepts the managed webhook's audience, which ours may differ from.
-func (s *Settings) suitsAgent(token ProjectedToken) bool {
-	return token.Audience == s.AgentToken.Audience || token.Audience == Defaults().AgentToken.Audience
 }

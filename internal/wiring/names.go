@@ -21,7 +21,7 @@ const (
 	// WaitAnnotation asks for the start gate, on the pod or its account.
 	WaitAnnotation = "podcreds.io/wait"
 	// RegionAnnotation set to "false", on the pod or its account, keeps the
-	// region variables out, for pods that take theirs from envFrom.
+	// region variables out, for pods whose image or AWS config file has one.
 	RegionAnnotation = "podcreds.io/inject-region"
 	// GateContainer is the start gate's init container.
 	GateContainer = "podcreds-wait"
@@ -57,6 +57,8 @@ const (
 	envAuthValue   = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 	envAccessKeyID = "AWS_ACCESS_KEY_ID"
 	envProfile     = "AWS_PROFILE"
+	// envAddedImage is set in the containers that podcreds adds, to the image that it gave them.
+	envAddedImage = "ADDED_WITH_IMAGE"
 )
 
 // Where EKS expects the agent.

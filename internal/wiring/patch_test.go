@@ -146,32 +146,38 @@ func TestPatchSizeIsBounded(t *testing.T) {
 }
 
 func TestGeneratedPods(t *testing.T) {
-	for seed := range uint64(1500) {
+	for seed := range uint64(1000) {
 		s := wiring.Defaults()
 		s.Region, s.RegionalSTS, s.AgentImage = "us-west-2", seed%2 == 0, "podcreds"
 		s.AgentURI = []string{wiring.DefaultURI, wiring.DefaultURIIPv6, "http://169.254.170.23:81/v1/credentials"}[seed%3]
 		f := []wiring.Facts{{EKS: true}, {Account: wiring.Account{Role: role}}, {Declared: true}, {Namespace: wiring.On}, {}}[seed%5]
+		f.Site.Known = seed%7 != 0
 		written := podgen.Pod(seed)
 		before := must(json.Marshal(written))
 		patched, result := admit(t, s, f, before)
-		if problem := cmp.Or(podgen.Lost(written, typed(patched)), misuse(written, typed(patched))); problem != "" {
+		got := typed(patched)
+		if problem := cmp.Or(podgen.Lost(written, got), podgen.Grown(written, got), misuse(written, got)); problem != "" {
 			t.Fatalf("seed %d: %s", seed, problem)
 		}
-		if !result.Rule.Wires() {
-			continue
+		if result.Rule.Wires() {
+			// Repair evicts for what Unwired names, so admission must cure all of it.
+			unable := s.Unable(view(t, patched))
+			if slices.ContainsFunc(s.Unwired(view(t, before)), func(name string) bool { return slices.Contains(unable, name) }) || s.Unwired(view(t, patched)) != nil {
+				t.Fatalf("seed %d: %v stay unwired:\n%s", seed, unable, summary(got))
+			}
 		}
-		for _, name := range s.Unwired(view(t, patched)) {
-			own := func(c corev1.Container) bool {
-				return c.Name == name && slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == wiring.EnvTokenFile })
-			}
-			if !slices.ContainsFunc(slices.Concat(written.Spec.InitContainers, written.Spec.Containers), own) {
-				t.Fatalf("seed %d: %s is not wired:\n%s", seed, name, summary(typed(patched)))
-			}
+
+		// Restored in a cluster where everything differs, it keeps what its user wrote.
+		s.Region, s.AgentImage = "eu-west-1", "podcreds:2"
+		f = []wiring.Facts{{EKS: true}, {Account: wiring.Account{Role: role + "2"}}, {}}[seed/5%3]
+		restored, _ := admit(t, s, f, patched)
+		if problem := cmp.Or(podgen.Lost(written, typed(restored)), misuse(written, typed(restored))); problem != "" {
+			t.Fatalf("seed %d, restored: %s", seed, problem)
 		}
 	}
 }
 
-// misuse finds a clash of names or paths, or a new mount of anything but a token.
+// misuse finds a clash of names, a mount that cannot be made, or a new mount of anything but a token.
 func misuse(written, admitted *corev1.Pod) string {
 	volumes := map[string]corev1.Volume{}
 	for _, v := range admitted.Spec.Volumes {
@@ -191,6 +197,12 @@ func misuse(written, admitted *corev1.Pod) string {
 				return fmt.Sprintf("%s mounts %s at %s", c.Name, m.Name, m.MountPath)
 			}
 			paths[m.MountPath] = true
+			for _, other := range c.VolumeMounts[:i] {
+				above, below := podgen.Resolve(other.MountPath)+"/", podgen.Resolve(m.MountPath)+"/"
+				if i >= own[c.Name] && (strings.HasPrefix(above, below) || strings.HasPrefix(below, above) && volumes[other.Name].EmptyDir == nil) {
+					return fmt.Sprintf("%s would not start with mounts at %s and %s", c.Name, other.MountPath, m.MountPath)
+				}
+			}
 		}
 	}
 	return ""

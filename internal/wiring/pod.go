@@ -1,10 +1,6 @@
 package wiring
 
-import (
-	"path"
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Pod is the little of a pod that wiring reads. A nil map or slice was absent
 // or null in the pod's JSON, which decides how a patch adds to it.
@@ -19,8 +15,8 @@ type Pod struct {
 	HostNetwork bool
 	Windows     bool
 	Fargate     bool
-	// RunAsUser is the pod-level uid, or 0.
-	RunAsUser int64
+	Nodes       Nodes
+	RunAs       RunAs
 	// HasResources is true when resources are set for the pod as a whole.
 	HasResources bool
 
@@ -29,16 +25,32 @@ type Pod struct {
 	Volumes        []Volume
 }
 
+// RunAs holds the ids of a security context. Root and unset are both 0.
+type RunAs struct{ User, Group int64 }
+
 // Container is one container or init container.
 type Container struct {
 	Name string
+	// Image is held only for the containers that podcreds adds.
+	Image string
+	// Sidecar marks an init container that keeps running.
+	Sidecar bool
 	// Env holds only the variables that wiring may read, in the pod's order.
-	Env        []EnvVar
-	HasEnvFrom bool
-	Mounts     []Mount
-	Requests   Resources
-	Limits     Resources
+	Env []EnvVar
+	// EnvSlot is where new variables go: before the first entry that may refer
+	// to one as $(NAME), or else at the end.
+	EnvSlot int
+	EnvFrom []EnvSource
+	Mounts  []Mount
+	// Devices are the paths of its block devices.
+	Devices  []string
+	RunAs    RunAs
+	Requests Resources
+	Limits   Resources
 }
+
+// EnvSource is one entry of envFrom, which names a ConfigMap or a Secret.
+type EnvSource struct{ ConfigMap, Secret, Prefix string }
 
 // EnvVar is one entry of a container's env.
 type EnvVar struct {
@@ -54,22 +66,33 @@ type EnvVar struct {
 
 // Mount is one volume mount.
 type Mount struct {
-	Volume  string
-	Path    string
-	SubPath string
-}
-
-// Resources holds quantities as written.
-type Resources struct {
-	CPU    string
-	Memory string
+	Volume   string
+	Path     string
+	SubPath  string
+	ReadOnly bool
+	// Marked means that podcreds added the mount, and the variables that name its token.
+	Marked bool
 }
 
 // Volume is one volume, with the service account tokens that it projects.
 type Volume struct {
 	Name   string
+	Kind   VolumeKind
 	Tokens []ProjectedToken
 }
+
+// VolumeKind says whether the runtime can make a mount point inside a volume.
+type VolumeKind uint8
+
+// The kinds of volume.
+const (
+	// StorageVolume may be writable, but outlives the pod.
+	StorageVolume VolumeKind = iota
+	// ScratchVolume is an emptyDir.
+	ScratchVolume
+	// ReadOnlyVolume is read-only however it is mounted, as a Secret is.
+	ReadOnlyVolume
+)
 
 // ProjectedToken is one serviceAccountToken source of a projected volume.
 type ProjectedToken struct {
@@ -81,7 +104,9 @@ type ProjectedToken struct {
 func (p *Pod) Stamp() Stamp { return ParseStamp(p.Annotations[WiredAnnotation]) }
 
 // LateBinding returns the pod's own late-binding label.
-func (p *Pod) LateBinding() Toggle { return ParseToggle(p.Labels[LateBindingLabel]) }
+func (p *Pod) LateBinding() Toggle { return ParseToggle(p.setting(LateBindingLabel)) }
+
+func (p *Pod) setting(key string) string { return setting(p.Labels, p.Annotations, key) }
 
 // Skipped reports whether rule 1 applies: the skip label, or a mirror pod.
 func (p *Pod) Skipped() bool {
@@ -119,52 +144,3 @@ func (c *Container) sets(name string) bool {
 // blanks reports whether a variable is defined as empty, which is how users opt
 // one container out.
 func (c *Container) blanks(name string) bool { return c.defines(name) && !c.sets(name) }
-
-// unixPath gives the paths of Windows and Linux pods one spelling.
-func unixPath(file string) string {
-	if rest, ok := strings.CutPrefix(file, "C:"); ok {
-		file = strings.ReplaceAll(rest, `\`, "/")
-	}
-	return path.Clean(file)
-}
-
-// nativePath spells a path as the pod's programs expect it.
-func (p *Pod) nativePath(file string) string {
-	if p.Windows {
-		return "C:" + strings.ReplaceAll(file, "/", `\`)
-	}
-	return file
-}
-
-// tokenIndex finds a pod's projected tokens by volume name, which keeps a pod
-// with thousands of containers and volumes linear.
-type tokenIndex map[string][]ProjectedToken
-
-func (p *Pod) tokenIndex() tokenIndex {
-	index := make(tokenIndex, len(p.Volumes))
-	for _, v := range p.Volumes {
-		index[v.Name] = v.Tokens
-	}
-	return index
-}
-
-// at returns the projected token that a container sees at a path.
-func (index tokenIndex) at(c *Container, file string) (ProjectedToken, bool) {
-	file = unixPath(file)
-	var deepest Mount
-	var below string
-	for _, m := range c.Mounts {
-		m.Path = unixPath(m.Path)
-		rest, ok := strings.CutPrefix(file, m.Path)
-		if ok && (rest == "" || rest[0] == '/') && len(m.Path) > len(deepest.Path) {
-			deepest, below = m, rest
-		}
-	}
-	inVolume := strings.TrimPrefix(path.Join(deepest.SubPath, below), "/")
-	for _, token := range index[deepest.Volume] {
-		if path.Clean(token.File) == inVolume {
-			return token, true
-		}
-	}
-	return ProjectedToken{}, false
-}

@@ -23,7 +23,7 @@ func (c Controller) Interchangeable() bool {
 }
 
 // Repair returns the pod's own repair label.
-func (p *Pod) Repair() Toggle { return ParseToggle(p.Labels[RepairLabel]) }
+func (p *Pod) Repair() Toggle { return ParseToggle(p.setting(RepairLabel)) }
 
 // AvoidsDisruption reports whether the pod asks node autoscalers to leave it alone.
 func (p *Pod) AvoidsDisruption() bool {

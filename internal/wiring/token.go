@@ -1,37 +1,61 @@
 package wiring
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 )
+
+// spareRoot holds the token of a container that has mounted something over the usual place.
+const spareRoot = "/aws-tokens"
 
 // tokenSupply gets a real token to each container of one pod. It goes by what
 // a volume holds and not by its name, and never mounts a volume that holds
 // anything but a token under the expected name.
 type tokenSupply struct {
 	Token
-	index tokenIndex
-	suits func(ProjectedToken) bool
+	pod   *Pod
+	index volumeIndex
+	// usual is the token's path in a container that mounts nothing near it.
+	usual string
+	// accepted holds the audiences that will do. If it is empty, any will.
+	accepted [2]string
 	// exists says that the pod has the volume, and needed that a mount uses it.
 	exists, needed bool
 }
 
-func newTokenSupply(p *Pod, want Token, suits func(ProjectedToken) bool) tokenSupply {
-	t := tokenSupply{Token: want, index: p.tokenIndex(), suits: suits}
+// agentAudiences includes the managed webhook's, which ours may differ from.
+func (s *Settings) agentAudiences() [2]string {
+	return [2]string{s.AgentToken.Audience, Defaults().AgentToken.Audience}
+}
+
+func (s *Settings) agentTokens(p *Pod) tokenSupply {
+	return newTokenSupply(p, s.AgentToken, s.agentAudiences())
+}
+
+func newTokenSupply(p *Pod, want Token, accepted [2]string) tokenSupply {
+	t := tokenSupply{Token: want, pod: p, index: p.volumeIndex(), accepted: accepted}
 	for n := 0; ; n++ {
 		t.Volume = alternative(want.Volume, n)
-		tokens, taken := t.index[t.Volume]
+		volume, taken := t.index[t.Volume]
 		if !taken {
 			// Mounts that name the coming volume count as holding its token.
-			t.index[t.Volume] = []ProjectedToken{{Audience: t.Audience, File: t.File}}
-			return t
+			t.index[t.Volume] = Volume{Kind: ReadOnlyVolume, Tokens: []ProjectedToken{{Audience: t.Audience, File: t.File}}}
+			break
 		}
-		if i := slices.IndexFunc(tokens, suits); i >= 0 {
-			t.File, t.exists = tokens[i].File, true
-			return t
+		if i := slices.IndexFunc(volume.Tokens, t.suits); i >= 0 {
+			t.File, t.exists = volume.Tokens[i].File, true
+			break
 		}
 	}
+	t.usual = path.Clean(t.MountPath + "/" + t.File)
+	return t
+}
+
+func (t *tokenSupply) suits(token ProjectedToken) bool {
+	return t.accepted == [2]string{} || slices.Contains(t.accepted[:], token.Audience)
 }
 
 // alternative returns the name itself for n = 0, and then names to use in its place.
@@ -47,37 +71,36 @@ func alternative(name string, n int) string {
 }
 
 // supply returns the path of the container's token, and the mount to add for
-// it, if any. variable is the one that names the token's file.
-func (t *tokenSupply) supply(c *Container, variable string) (file string, mount *mountJSON) {
-	taken := make(map[string]bool, len(c.Mounts))
+// it, if any. variable is the one that names the token's file, in the container or in its old run.
+func (t *tokenSupply) supply(c *Container, variable string, old run) (string, tokenMount) {
 	var mounted string
 	for _, m := range c.Mounts {
-		taken[unixPath(m.Path)] = true
 		t.needed = t.needed || m.Volume == t.Volume
 		if m.Volume == t.Volume && m.SubPath == "" {
 			mounted = path.Join(unixPath(m.Path), t.File)
 		}
 	}
-	own := c.value(variable)
-	if own != "" && t.holds(c, own) {
-		return unixPath(own), nil
+	own := c.ownTokenFile(variable)
+	for _, file := range [...]string{own, (&Container{Env: old}).ownTokenFile(variable), t.usual} {
+		if file != "" && t.holds(c, file) {
+			return file, tokenMount{}
+		}
 	}
-	usual := path.Join(t.MountPath, t.File)
-	if t.holds(c, usual) {
-		return usual, nil
-	}
-	// A mount of the file itself would hide ours.
-	free := func(dir string) bool { return !taken[dir] && !taken[path.Join(dir, t.File)] }
+	expected := own == t.usual
+	usable := t.canMount(c, t.MountPath, expected)
 	// The user's own mount will do, unless the variable expects the usual place.
-	if mounted != "" && t.holds(c, mounted) && (unixPath(own) != usual || !free(t.MountPath)) {
-		return mounted, nil
-	}
-	dir := t.MountPath
-	for n := 1; !free(dir); n++ {
-		dir = alternative(t.MountPath, n)
+	if mounted != "" && t.holds(c, mounted) && (!expected || !usable) {
+		return mounted, tokenMount{}
 	}
 	t.needed = true
-	return path.Join(dir, t.File), &mountJSON{Name: t.Volume, ReadOnly: true, MountPath: dir}
+	if usable {
+		return t.usual, tokenMount{volume: t.Volume, dir: t.MountPath}
+	}
+	dir := alternative(t.MountPath, 1)
+	if !t.canMount(c, dir, false) {
+		dir = t.spareDir(c)
+	}
+	return path.Join(dir, t.File), tokenMount{volume: t.Volume, dir: dir}
 }
 
 func (t *tokenSupply) holds(c *Container, file string) bool {
@@ -85,13 +108,50 @@ func (t *tokenSupply) holds(c *Container, file string) bool {
 	return ok && t.suits(token)
 }
 
-// addVolume also completes a pod that has the mount and lacks the volume.
-func (t *tokenSupply) addVolume(ops *operations, p *Pod, expiration int64) {
-	if t.exists || !t.needed {
-		return
+// canMount reports whether the container would start with a token at dir. The
+// runtime makes each mount point inside the mount above it. That fails where
+// the one above is read-only, as ours is, and litters storage that outlives the
+// pod, which is acceptable only if the container's own variable expects the place.
+func (t *tokenSupply) canMount(c *Container, dir string, expected bool) bool {
+	dir = t.pod.place(dir)
+	for _, m := range c.Mounts {
+		kind, at := t.index[m.Volume].Kind, t.pod.place(m.Path)
+		writable := !m.ReadOnly && !t.pod.Windows && (kind == ScratchVolume || kind == StorageVolume && expected)
+		if within(at, dir) || within(dir, at) && !writable {
+			return false
+		}
 	}
-	volume := volumeJSON{Name: t.Volume}
-	token := &volume.Projected.Sources[0].Token
-	token.Audience, token.ExpirationSeconds, token.Path = t.Audience, expiration, t.File
-	insert(ops, &list{path: "/spec/volumes", exists: p.Volumes != nil}, "-", &volume)
+	return !slices.ContainsFunc(c.Devices, func(device string) bool { return within(t.pod.place(device), dir) })
+}
+
+// spareDir returns a directory under a top-level one where the container mounts nothing.
+func (t *tokenSupply) spareDir(c *Container) string {
+	taken := map[string]bool{}
+	for _, m := range c.Mounts {
+		top, _, _ := strings.Cut(t.pod.place(m.Path)[1:], "/")
+		taken["/"+top] = true
+	}
+	root := spareRoot
+	for n := 1; taken[root]; n++ {
+		root = alternative(spareRoot, n)
+	}
+	return root + "/" + t.Volume
+}
+
+// addVolume also completes a pod that has the mount and lacks the volume.
+func (t *tokenSupply) addVolume(ops *operations, expiration int64) {
+	if t.needed && !t.exists {
+		insert(ops, &list{"/spec", "/volumes", t.pod.Volumes != nil}, atEnd, tokenVolume{t.Token, expiration})
+	}
+}
+
+// irsaTokens accepts any token, since which audience a role trusts is not known
+// here. A token that podcreds once added for another role does not count.
+func (w *patcher) irsaTokens() tokenSupply {
+	token, accepted := w.IRSAToken, [2]string{}
+	token.Audience = cmp.Or(w.account.Audience, token.Audience)
+	if w.hadOtherRole() {
+		accepted = [2]string{token.Audience, token.Audience}
+	}
+	return newTokenSupply(w.pod, token, accepted)
 }

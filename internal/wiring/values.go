@@ -1,8 +1,8 @@
 package wiring
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -20,9 +20,29 @@ const (
 	Invalid
 )
 
-// ParseToggle reads a boolean in any letter case, with or without spaces.
+// setting returns one of podcreds' own keys. Each is taken as a label or as an
+// annotation, since people mix the two up. The label wins.
+func setting(labels, annotations map[string]string, key string) string {
+	return cmp.Or(trim(labels[key]), trim(annotations[key]))
+}
+
+// trim removes the spaces and the second pair of quotes that templates leave round a value.
+func trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("\"'`\\“”‘’", r) })
+}
+
+// parseName reads a role or an audience. What templates write for a missing value is none.
+func parseName(text string) string {
+	switch text = trim(text); strings.ToLower(text) {
+	case "null", "nil", "none", "undefined", "~", "<nil>", "<no value>", "%!s(<nil>)":
+		return ""
+	}
+	return text
+}
+
+// ParseToggle reads a boolean in any letter case, with or without spaces and quotes.
 func ParseToggle(text string) Toggle {
-	text = strings.TrimSpace(text)
+	text = trim(text)
 	if text == "" {
 		return Unset
 	}
@@ -53,7 +73,7 @@ func nearest(fallback bool, toggles ...Toggle) bool {
 // parseExpiration returns a token lifetime that the API server accepts, or 0
 // for empty text.
 func parseExpiration(text string) (seconds int64, ok bool) {
-	text = strings.TrimSpace(text)
+	text = trim(text)
 	if text == "" {
 		return 0, true
 	}
@@ -66,15 +86,20 @@ func parseExpiration(text string) (seconds int64, ok bool) {
 
 func clampExpiration(seconds int64) int64 { return min(max(seconds, minExpiration), maxExpiration) }
 
-// parseWait reads the start gate's timeout: a duration, or bare seconds. Zero
+const defaultWait = time.Minute
+
+// parseWait reads the start gate's timeout: a duration, bare seconds or "true". Zero
 // and "false" turn the gate off, so that a pod can overrule its account.
 func parseWait(text string) (time.Duration, error) {
-	if ParseToggle(text) == Off {
-		return 0, nil
-	}
 	text = strings.ToLower(strings.Join(strings.Fields(text), ""))
 	if _, err := strconv.ParseUint(text, 10, 32); err == nil {
 		text += "s"
+	}
+	switch ParseToggle(text) {
+	case Off:
+		return 0, nil
+	case On:
+		return defaultWait, nil
 	}
 	wait, err := time.ParseDuration(text)
 	if err != nil || wait < 0 {
@@ -104,9 +129,16 @@ func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 type Stamp struct {
 	Rule    Rule
 	Version string
+	// Mixed means that the pod came with wiring that podcreds did not add.
+	Mixed bool
 }
 
-func (s Stamp) String() string { return fmt.Sprintf("rule=%s,version=%s", s.Rule, s.Version) }
+func (s Stamp) String() string {
+	if s.Mixed {
+		return "rule=" + string(s.Rule) + ",mixed=true,version=" + s.Version
+	}
+	return "rule=" + string(s.Rule) + ",version=" + s.Version
+}
 
 // ParseStamp reads [WiredAnnotation]. It ignores keys that it does not know, so
 // later releases may add some.
@@ -118,6 +150,8 @@ func ParseStamp(text string) Stamp {
 			s.Rule = Rule(value)
 		case "version":
 			s.Version = value
+		case "mixed":
+			s.Mixed = true
 		}
 	}
 	return s

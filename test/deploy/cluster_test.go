@@ -141,6 +141,7 @@ func checkRights(t *testing.T, plane *controlplane.ControlPlane) {
 		"create podcreds.io associations -":                 "",
 		"update - secrets podcreds-webhook-tls":             "webhook",
 		"create - pods/eviction any":                        "webhook",
+		"list - limitranges any":                            "webhook",
 		"patch - nodes any":                                 "webhook",
 		"create podcreds.io mirroredassociations -":         "webhook",
 		"patch " + configurations + " podcreds":             "webhook",

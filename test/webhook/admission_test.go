@@ -12,14 +12,12 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/awsemu/managed"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/wait"
-	"podcreds.io/podcreds/test/webhook/podgen"
 )
 
 func TestSkipLabelAndMirrorPods(t *testing.T) {
@@ -37,43 +35,6 @@ func TestSkipLabelAndMirrorPods(t *testing.T) {
 		if got := s.Pod(pod); ruleOf(got) != "" || len(got.Spec.Containers[0].Env) > 0 {
 			t.Errorf("%s was changed: %v", pod.Name, got.Spec.Containers[0].Env)
 		}
-	}
-}
-
-// The pods have gRPC probes and native sidecars. The API server drops invented
-// fields before admission, so those are in internal/wiring's tests.
-func TestGeneratedPodsStayValidAndWhole(t *testing.T) {
-	s := newScope(t)
-	namespace, unreviewed := s.Namespace(nil), s.namespace()
-	accounts := map[string]map[string]string{"eks": nil, "irsa": stack.IRSA("app"), "plain": nil}
-	for name, annotations := range accounts {
-		s.Account(namespace, name, annotations)
-		s.Account(unreviewed, name, annotations)
-	}
-	shared.AWS.Associate(namespace, "eks", "app")
-	rules := map[string]int{}
-	for seed := range uint64(120) {
-		pod := podgen.Pod(seed)
-		pod.Spec.ServiceAccountName = []string{"eks", "irsa", "eks", "plain"}[seed%4]
-		// The API server's own token volume has a random name.
-		pod.Spec.AutomountServiceAccountToken = new(false)
-		pod.Namespace = unreviewed
-		written := ok(dryRun(t.Context(), shared, pod))(t)
-		pod.Namespace = namespace
-		admitted, err := dryRun(t.Context(), shared, pod)
-		if err != nil {
-			t.Fatalf("seed %d: %v", seed, err)
-		}
-		rules[ruleOf(admitted)]++
-		if lost := podgen.Lost(written, admitted); lost != "" || admitted.Status.QOSClass != written.Status.QOSClass {
-			t.Fatalf("seed %d: QoS %s became %s\n%s", seed, written.Status.QOSClass, admitted.Status.QOSClass, lost)
-		}
-		if again := ok(review(shared.Webhook, admitted))(t); again.Patch != nil {
-			t.Fatalf("seed %d: a second pass gives %s", seed, again.Patch)
-		}
-	}
-	if rules["eks"] < 45 || rules["irsa"] < 20 || rules["late-binding"] == 0 || rules[""] == 0 {
-		t.Errorf("the pods do not cover the rules: %v", rules)
 	}
 }
 
@@ -147,52 +108,6 @@ func TestBesideTheManagedWebhookAndAnInjector(t *testing.T) {
 		if third := ok(review(w, pod))(t); third.Patch != nil {
 			t.Errorf("%s: a third pass gives %s", account, third.Patch)
 		}
-	}
-}
-
-func TestStartGateUnderRestrictedSecurityAndQuota(t *testing.T) {
-	s := newScope(t)
-	namespace := s.Namespace(map[string]string{"pod-security.kubernetes.io/enforce": "restricted", "podcreds.io/late-binding": "true"})
-	s.Account(namespace, "app", map[string]string{"podcreds.io/wait": "60s"})
-	s.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: range, namespace: ` + namespace + `},
-spec: {limits: [{type: Container, min: {cpu: 100m, memory: 64Mi}}]}}`)
-	// The quota is exactly the pod's size. No controller runs here to fill in its status.
-	size := corev1.ResourceList{"cpu": resource.MustParse("200m"), "memory": resource.MustParse("128Mi")}
-	hard, used := corev1.ResourceList{}, corev1.ResourceList{}
-	for name, amount := range size {
-		for _, kind := range []corev1.ResourceName{"requests.", "limits."} {
-			hard[kind+name], used[kind+name] = amount, resource.Quantity{}
-		}
-	}
-	quotas := shared.Client.CoreV1().ResourceQuotas(namespace)
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "quota"}, Spec: corev1.ResourceQuotaSpec{Hard: hard}}
-	quota = ok(quotas.Create(t.Context(), quota, metav1.CreateOptions{}))(t)
-	quota.Status = corev1.ResourceQuotaStatus{Hard: hard, Used: used}
-	ok(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))(t)
-
-	pod := stack.NewPod(namespace, "app", "app")
-	c := &pod.Spec.Containers[0]
-	c.SecurityContext = &corev1.SecurityContext{
-		RunAsUser: new(int64(65534)), RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
-		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-	}
-	c.Resources.Limits = corev1.ResourceList{"cpu": resource.MustParse("201m"), "memory": size["memory"]}
-	wait.For(t, "the quota to apply", func() error {
-		if _, err := dryRun(t.Context(), shared, pod); err == nil || !strings.Contains(err.Error(), "exceeded quota") {
-			return fmt.Errorf("a larger pod gets: %w", err)
-		}
-		return nil
-	})
-	c.Resources.Limits = size
-	pod = s.Pod(pod)
-	gate := pod.Spec.InitContainers[0]
-	if gate.Name != "podcreds-wait" || stack.Env(gate, uriVariable) != shared.AgentURL || pod.Status.QOSClass != corev1.PodQOSGuaranteed {
-		t.Errorf("QoS %s with %+v", pod.Status.QOSClass, gate)
-	}
-	token := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "eks-pod-identity-token" })
-	if mode := *pod.Spec.Volumes[token].Projected.DefaultMode; mode&0o004 == 0 {
-		t.Errorf("with mode %o and no fsGroup, uid 65534 cannot read the token", mode)
 	}
 }
 

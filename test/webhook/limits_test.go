@@ -38,8 +38,8 @@ func TestBadReviewsGetClearErrors(t *testing.T) {
 		"cut short":     {"application/json", `{"request":{"uid":"` + secret, 400, "not JSON"},
 		"no request":    {"application/json", `{"apiVersion":"admission.k8s.io/v1"}`, 400, "request.uid is missing"},
 		"another API":   {"application/json", `{"apiVersion":"v1","request":{"uid":"u"}}`, 400, "not an AdmissionReview"},
-		"deeply nested": {"application/json", strings.Repeat("[", 100_000) + strings.Repeat("]", 100_000), 400, "nests deeper than 300"},
-		"many values":   {"application/json", "[" + strings.Repeat("0,", 1_000_000) + "0]", 413, "more than 150000 JSON values"},
+		"deeply nested": {"application/json", strings.Repeat("[", 100_000) + strings.Repeat("]", 100_000), 400, "nested deeper than 10,000"},
+		"many values":   {"application/json", "[" + strings.Repeat("0,", 1_000_000) + "0]", 400, "request.uid is missing"},
 		"YAML":          {"application/yaml", "request: {}", 415, "must be application/json"},
 	} {
 		status, text, err := send(w, c.contentType, strings.NewReader(c.body))
@@ -71,6 +71,7 @@ func TestBadReviewsGetClearErrors(t *testing.T) {
 	for i := range 100 {
 		large.Spec.Containers[0].Env = append(large.Spec.Containers[0].Env, corev1.EnvVar{Name: fmt.Sprint("V", i), Value: strings.Repeat("v", 10_000)})
 	}
+	large.Spec.Containers[0].Args = []string{strings.Repeat("x,", 160_000)}
 	wantRule(t, ok(dryRun(t.Context(), shared, large))(t), "late-binding")
 }
 
@@ -109,14 +110,15 @@ func TestFloodsStayUnderAMemoryCap(t *testing.T) {
 		t.Errorf("the oldest idle connection: %v", err)
 	}
 
-	// The most values of an ordinary review, of a short one, and of any.
-	ordinary := "[" + strings.Repeat("0,", 15_900) + "0]"
-	dense := "[" + strings.Repeat("0,", 65_000) + "0]"
-	largest := "[" + strings.Repeat("0,", 149_000) + `"` + strings.Repeat("x", 7<<20) + `"]`
+	// Variables cost the most for their size, and nesting takes stack.
+	variables := func(size int) string {
+		return `{"request":{"object":{"metadata":{},"spec":{"containers":[{"env":[` + strings.Repeat(`{"name":"no_proxy"},`, size/20) + `{}]}]}}}}`
+	}
+	dense, largest, deep := variables(128_000), variables(8_000_000), strings.Repeat("[", 20_000)
 	var group errgroup.Group
 	for i := range 100 {
 		group.Go(func() error {
-			body := []string{ordinary, dense}[i%2]
+			body := []string{dense, deep}[i%2]
 			if i%20 == 0 {
 				body = largest
 			}

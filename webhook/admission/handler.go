@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goccy/go-json"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"podcreds.io/podcreds/internal/version"
@@ -40,10 +39,16 @@ type Gatherer interface {
 	Gather(ctx context.Context, pod *wiring.Pod) (facts wiring.Facts, warnings []string)
 }
 
+// SiteReader finds out where a pod's added containers would run.
+type SiteReader interface {
+	Read(ctx context.Context, pod *wiring.Pod, arrived time.Time) wiring.Site
+}
+
 // Config describes a Handler.
 type Config struct {
 	Settings *wiring.Settings
 	Facts    Gatherer
+	Sites    SiteReader
 	Metrics  prometheus.Registerer
 	Log      *slog.Logger
 }
@@ -53,13 +58,12 @@ type Handler struct {
 	config  Config
 	metrics *metrics
 	buffers sync.Pool
-	parsers *parsers
 	large   chan struct{}
 }
 
 // New registers the handler's metrics.
 func New(config Config) *Handler {
-	return &Handler{config: config, metrics: newMetrics(config.Metrics), parsers: newParsers(), large: make(chan struct{}, largeSlots)}
+	return &Handler{config: config, metrics: newMetrics(config.Metrics), large: make(chan struct{}, largeSlots)}
 }
 
 func (h *Handler) borrow() *bytes.Buffer {
@@ -97,7 +101,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		h.fail(w, r, http.StatusBadRequest, err)
 	default:
-		h.write(w, h.answer(r.Context(), review))
+		h.write(w, review, h.answer(r.Context(), review))
 	}
 }
 
@@ -131,34 +135,39 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request) (review, error) {
 		}
 		return review{}, fmt.Errorf("read the body: %w", err)
 	}
-	return h.parsers.parse(buffer.Bytes())
+	return parseReview(buffer.Bytes())
 }
 
-func (h *Handler) answer(ctx context.Context, r review) *reply {
+func (h *Handler) answer(ctx context.Context, r review) answer {
 	if r.unreadable != nil {
-		return r.reply(nil, []string{"podcreds: " + r.unreadable.Error()})
+		return answer{warnings: []string{"podcreds: " + r.unreadable.Error()}}
 	}
 	if r.pod == nil {
-		return r.reply(nil, nil)
+		return answer{}
 	}
+	arrived := time.Now()
 	var facts wiring.Facts
 	var warnings []string
 	if !r.pod.Skipped() {
 		facts, warnings = h.config.Facts.Gather(ctx, r.pod)
 	}
-	result := h.config.Settings.Patch(r.pod, facts, wiring.Pass{Version: version.Version, Random: rand.Uint32()}) //nolint:gosec // Jitter.
+	if h.config.Settings.NeedsSite(r.pod, facts) {
+		facts.Site = h.config.Sites.Read(ctx, r.pod, arrived)
+	}
+	pass := wiring.Pass{Version: version.Version, Random: rand.Uint32(), Unsure: len(warnings) > 0} //nolint:gosec // Jitter.
+	result := h.config.Settings.Patch(r.pod, facts, pass)
 	h.metrics.decided(result.Rule)
 	if h.config.Log.Enabled(ctx, slog.LevelDebug) {
 		h.config.Log.DebugContext(ctx, "reviewed a pod", "namespace", r.pod.Namespace, "account", r.pod.ServiceAccount,
 			"rule", result.Rule, "changed", result.Patch != nil)
 	}
-	return r.reply(result.Patch, append(warnings, result.Warnings...))
+	return answer{result.Patch, append(warnings, result.Warnings...)}
 }
 
-func (h *Handler) write(w http.ResponseWriter, answer *reply) {
+func (h *Handler) write(w http.ResponseWriter, r review, a answer) {
 	buffer := h.borrow()
 	defer h.giveBack(buffer)
-	_ = json.NewEncoder(buffer).Encode(answer) // A reply holds only strings and bytes.
+	buffer.Write(r.appendReply(buffer.AvailableBuffer(), a))
 	h.metrics.answered.Inc()
 	header := w.Header()
 	header["Content-Type"] = []string{"application/json"}

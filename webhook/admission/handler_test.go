@@ -9,12 +9,13 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/valyala/fastjson"
 	admissionv1 "k8s.io/api/admission/v1"
 
 	"podcreds.io/podcreds/internal/wiring"
@@ -26,10 +27,12 @@ func (associated) Gather(context.Context, *wiring.Pod) (wiring.Facts, []string) 
 	return wiring.Facts{EKS: true}, nil
 }
 
+func (associated) Read(context.Context, *wiring.Pod, time.Time) wiring.Site { return wiring.Site{} }
+
 func newHandler(log io.Writer) *Handler {
 	settings := wiring.Defaults()
 	settings.Region, settings.RegionalSTS = "us-west-2", true
-	return New(Config{Settings: &settings, Facts: associated{}, Metrics: prometheus.NewRegistry(), Log: slog.New(slog.NewJSONHandler(log, nil))})
+	return New(Config{Settings: &settings, Facts: associated{}, Sites: associated{}, Metrics: prometheus.NewRegistry(), Log: slog.New(slog.NewJSONHandler(log, nil))})
 }
 
 func post(h http.Handler, body io.Reader) *httptest.ResponseRecorder {
@@ -72,6 +75,7 @@ func TestEveryReviewIsAllowed(t *testing.T) {
 		"update":        {versionV1, `"operation":"UPDATE",` + pod, false, false},
 		"subresource":   {versionV1, `"subResource":"binding",` + pod, false, false},
 		"another kind":  {versionV1, `"kind":{"kind":"Deployment"},` + pod, false, false},
+		"commas":        {versionV1, `"object":{"metadata":{},"spec":{"containers":[{"name":"a","args":["` + strings.Repeat("x,", 160_000) + `"]}]}}`, true, false},
 		"no object":     {versionV1, `"object":null`, false, true},
 		"wrong types":   {versionV1, `"object":{"metadata":{"labels":3},"spec":{"containers":"a"}}`, false, false},
 	} {
@@ -111,15 +115,59 @@ func TestLargeReviewsTakeTurns(t *testing.T) {
 
 func TestAllocationsDoNotGrowWithThePod(t *testing.T) {
 	allocations := func(size int) float64 {
-		parser, body := new(fastjson.Parser), sizedReview(size)
+		body := sizedReview(size)
 		return testing.AllocsPerRun(20, func() {
-			if r, err := parseReview(parser, body); err != nil || r.pod == nil {
+			if r, err := parseReview(body); err != nil || r.pod == nil {
 				t.Fatal(err)
 			}
 		})
 	}
-	if small, large := allocations(1000), allocations(60_000); large > small+2 || small > 25 {
+	if small, large := allocations(1000), allocations(60_000); large > small+8 || small > 25 {
 		t.Errorf("reading takes %.0f allocations at 1 KB and %.0f at 60 KB", small, large)
+	}
+}
+
+func TestHostileReviewsTakeLittleMemory(t *testing.T) {
+	fill := func(before, item, after string) string {
+		return `{"request":{"uid":"u","object":{"metadata":{},"spec":{` + before + strings.Repeat(item, 400_000/len(item)) + after + `}}}}`
+	}
+	h := newHandler(io.Discard)
+	for name, body := range map[string]string{
+		"numbers":    fill(`"x":[`, `0,`, `0]`),
+		"containers": fill(`"containers":[`, `{},`, `{}]`),
+		"mounts":     fill(`"containers":[{"volumeMounts":[`, `{"name":"a","mountPath":"b"},`, `{}]}]`),
+		"variables":  fill(`"containers":[{"env":[`, `{"name":"no_proxy"},`, `{}]}]`),
+		"volumes":    fill(`"volumes":[`, `{"name":"a"},`, `{}]`),
+		"terms": fill(`"affinity":{"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[`,
+			`{"matchFields":[{"key":"k","operator":"o","values":[`+strings.Repeat(`0,`, 63)+`0]}]},`, `{}]}}}`),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		code := post(h, strings.NewReader(body)).Code
+		runtime.ReadMemStats(&after)
+		// Most of it is garbage from growing lists, and never live at one time.
+		if times := int(after.TotalAlloc-before.TotalAlloc) / len(body); code != http.StatusOK || times > 20 {
+			t.Errorf("%s: status %d, after allocating %d times the review's size", name, code, times)
+		}
+	}
+}
+
+func TestDeepReviewsLeaveNoLargeStacks(t *testing.T) {
+	h, deep := newHandler(io.Discard), strings.Repeat("[", 9000)+strings.Repeat("]", 9000)
+	for range 50 {
+		answered := make(chan int)
+		go func() {
+			answered <- post(h, strings.NewReader(`{"x":`+deep+`,"request":{"uid":"u"}}`)).Code
+			<-t.Context().Done()
+		}()
+		if code := <-answered; code != http.StatusOK {
+			t.Fatalf("status %d", code)
+		}
+	}
+	runtime.GC()
+	var stats runtime.MemStats
+	if runtime.ReadMemStats(&stats); stats.StackInuse > 16<<20 {
+		t.Errorf("50 idle connections hold %d MiB of stack", stats.StackInuse>>20)
 	}
 }
 

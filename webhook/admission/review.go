@@ -2,11 +2,13 @@ package admission
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
-	"github.com/valyala/fastjson"
+	"github.com/go-json-experiment/json/jsontext"
 
+	"podcreds.io/podcreds/internal/jsonread"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
@@ -20,7 +22,10 @@ const (
 	versionV1Beta1 = "admission.k8s.io/v1beta1"
 )
 
-var errTooLarge = errors.New("the review is too large")
+var (
+	errTooLarge = errors.New("the review is too large")
+	errNoObject = errors.New("the review has no object")
+)
 
 // review is what the webhook reads of an AdmissionReview.
 type review struct {
@@ -34,53 +39,90 @@ type review struct {
 
 // parseReview fails only where no reply can be addressed. Its errors never
 // quote the body, which may hold secrets.
-func parseReview(parser *fastjson.Parser, body []byte) (review, error) {
-	root, err := parser.ParseBytes(body)
-	if err != nil {
-		return review{}, fmt.Errorf("the body is not JSON, or nests deeper than %d levels", fastjson.MaxDepth)
-	}
-	request := wiring.Field(root, "request")
-	r := review{apiVersion: cmp.Or(wiring.Text(root, "apiVersion"), versionV1), uid: wiring.Text(request, "uid")}
-	if r.apiVersion != versionV1 && r.apiVersion != versionV1Beta1 {
+func parseReview(body []byte) (parsed review, err error) {
+	var version []byte
+	err = jsonread.Read(body, func(r *jsonread.Reader) {
+		for name := range r.Members() {
+			switch string(name) {
+			case "apiVersion":
+				version = r.Bytes()
+			case "request":
+				parsed = parseRequest(r)
+			}
+		}
+	})
+	switch {
+	case err != nil:
+		return review{}, fmt.Errorf("the body is %w", err)
+	case is(version, versionV1):
+		parsed.apiVersion = versionV1
+	case is(version, versionV1Beta1):
+		parsed.apiVersion = versionV1Beta1
+	default:
 		return review{}, errors.New("the body is not an AdmissionReview of " + versionV1)
 	}
-	if r.uid == "" || len(r.uid) > maxUIDBytes {
+	if parsed.uid == "" || len(parsed.uid) > maxUIDBytes {
 		return review{}, fmt.Errorf("the body is not an AdmissionReview: request.uid is missing or longer than %d bytes", maxUIDBytes)
 	}
-	is := func(object *fastjson.Value, field, want string) bool {
-		got := wiring.Field(object, field).GetStringBytes()
-		return len(got) == 0 || string(got) == want
-	}
-	if !is(request, "operation", "CREATE") || !is(wiring.Field(request, "kind"), "kind", "Pod") || !is(request, "subResource", "") {
-		return r, nil
-	}
-	pod := &wiring.Pod{}
-	if r.unreadable = pod.Decode(wiring.Field(request, "object")); r.unreadable == nil {
-		pod.Namespace = cmp.Or(wiring.Text(request, "namespace"), pod.Namespace)
-		r.pod = pod
-	}
-	return r, nil
+	return parsed, nil
 }
 
-// reply is an AdmissionReview that allows the request, as every reply does.
-type reply struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Response   struct {
-		UID       string   `json:"uid"`
-		Allowed   bool     `json:"allowed"`
-		PatchType string   `json:"patchType,omitempty"`
-		Patch     []byte   `json:"patch,omitempty"`
-		Warnings  []string `json:"warnings,omitempty"`
-	} `json:"response"`
+// is takes a missing field for the usual value.
+func is(field []byte, usual string) bool { return len(field) == 0 || string(field) == usual }
+
+func parseRequest(r *jsonread.Reader) (parsed review) {
+	var operation, kind, subResource []byte
+	var namespace string
+	pod, unreadable := &wiring.Pod{}, errNoObject
+	for name := range r.Members() {
+		switch string(name) {
+		case "uid":
+			parsed.uid = r.Text()
+		case "operation":
+			operation = r.Bytes()
+		case "kind":
+			kind = jsonread.Member(r, "kind", (*jsonread.Reader).Bytes)
+		case "subResource":
+			subResource = r.Bytes()
+		case "namespace":
+			namespace = r.Text()
+		case "object":
+			unreadable = pod.Decode(r)
+		}
+	}
+	if !is(operation, "CREATE") || !is(kind, "Pod") || !is(subResource, "") {
+		return parsed
+	}
+	if parsed.unreadable = unreadable; unreadable == nil {
+		pod.Namespace = cmp.Or(namespace, pod.Namespace)
+		parsed.pod = pod
+	}
+	return parsed
 }
 
-func (r review) reply(patch []byte, warnings []string) *reply {
-	answer := &reply{APIVersion: r.apiVersion, Kind: "AdmissionReview"}
-	response := &answer.Response
-	response.UID, response.Allowed, response.Patch, response.Warnings = r.uid, true, patch, warnings
-	if patch != nil {
-		response.PatchType = "JSONPatch"
+// answer is what a reply says beyond allowing the request, as every reply does.
+type answer struct {
+	patch    []byte
+	warnings []string
+}
+
+// appendReply appends the AdmissionReview that carries an answer.
+func (r review) appendReply(text []byte, a answer) []byte {
+	quote := func(syntax, value string) {
+		text, _ = jsontext.AppendQuote(append(text, syntax...), value) // Invalid UTF-8 is replaced.
 	}
-	return answer
+	quote(`{"kind":"AdmissionReview","apiVersion":`, r.apiVersion)
+	quote(`,"response":{"allowed":true,"uid":`, r.uid)
+	if a.patch != nil {
+		text = append(text, `,"patchType":"JSONPatch","patch":"`...)
+		text = append(base64.StdEncoding.AppendEncode(text, a.patch), '"')
+	}
+	if len(a.warnings) > 0 {
+		quote(`,"warnings":[`, a.warnings[0])
+		for _, warning := range a.warnings[1:] {
+			quote(",", warning)
+		}
+		text = append(text, ']')
+	}
+	return append(text, "}}"...)
 }

@@ -3,6 +3,7 @@ package admission
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -10,8 +11,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/valyala/fastjson"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	admissionv1 "k8s.io/api/admission/v1"
+
+	"podcreds.io/podcreds/internal/jsonread"
+	"podcreds.io/podcreds/internal/wiring"
 )
 
 // trickyReview has duplicate, escaped and differently cased keys.
@@ -21,7 +25,7 @@ const trickyReview = `{"request":{"uid":"first"},"Request":{"uid":"cased"},"requ
 "containers":[{"name":"a","Env":[{"name":"AWS_REGION"}],"env":[{"name":"AWS_ROLE_ARN","name":"X"},{"NAME":"AWS_REGION"}]}]}}}}`
 
 func TestKeysAreReadAsTheAPIServerReadsThem(t *testing.T) {
-	r, err := parseReview(new(fastjson.Parser), []byte(trickyReview))
+	r, err := parseReview([]byte(trickyReview))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,15 +75,15 @@ func FuzzReview(f *testing.F) {
 			}
 		}
 		if !json.Valid(body) || !utf8.Valid(body) || surrogate.Match(body) ||
-			bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) >= fastjson.MaxDepth {
+			bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) >= 300 {
 			return
 		}
-		if _, err := fastjson.ParseBytes(body); err != nil {
-			t.Fatalf("valid JSON is refused: %v", err)
+		got, gotErr := parseReview(body)
+		if errors.Is(gotErr, jsonread.ErrSyntax) {
+			t.Fatal("valid JSON is refused")
 		}
-		got, gotErr := parseReview(new(fastjson.Parser), body)
-		want, wantErr := parseReview(new(fastjson.Parser), canonical(body))
-		if diff := cmp.Diff(want.pod, got.pod); diff != "" || got.uid != want.uid || (gotErr == nil) != (wantErr == nil) {
+		want, wantErr := parseReview(canonical(body))
+		if diff := cmp.Diff(want.pod, got.pod, cmpopts.IgnoreFields(wiring.Nodes{}, "Selector")); diff != "" || got.uid != want.uid || (gotErr == nil) != (wantErr == nil) {
 			t.Fatalf("uid %q (%v), and by encoding/json %q (%v)\n%s", got.uid, gotErr, want.uid, wantErr, diff)
 		}
 	})

@@ -49,5 +49,7 @@ const newFor = 2 * time.Minute
 func (a account) isNew() bool { return time.Since(time.Unix(a.createdAt, 0)) < newFor }
 
 func keepNamespace(o *object) wiring.Toggle {
-	return wiring.ParseToggle(o.Metadata.Labels[wiring.LateBindingLabel])
+	var said wiring.Facts
+	said.SetNamespace(o.Metadata.Labels, o.Metadata.Annotations)
+	return said.Namespace
 }

@@ -13,7 +13,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # To remove the start-up taint.
+  # To give the start gate the least resources that a namespace allows.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  # To remove the start-up taint, and to keep the start gate off Windows.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]

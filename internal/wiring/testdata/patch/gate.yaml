@@ -8,6 +8,7 @@ want: |
   container podcreds-wait
     AGENT_URI_VAR=AGENT_URL
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
+    ADDED_WITH_IMAGE=podcreds
     mount eks-pod-identity-token at AGENT_DIR
   container init
     AGENT_URI_VAR=AGENT_URL

@@ -12,7 +12,8 @@ rule: eks
 want: |
   container app
     HTTP_PROXY=http://proxy
-    NO_PROXY=.svc,fd00:ec2::23
+    NO_PROXY=.svc
+    NO_PROXY=$(NO_PROXY),fd00:ec2::23
     AGENT_URI_VAR=http://[fd00:ec2::23]/v1/credentials
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
     AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE=IPv6

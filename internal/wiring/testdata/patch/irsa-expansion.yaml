@@ -8,3 +8,4 @@ want: |
     AWS_WEB_IDENTITY_TOKEN_FILE=IRSA_DIR/token
     mount aws-iam-token at IRSA_DIR
   volume aws-iam-token: token for sts.amazonaws.com, 86400 s
+warnings: [it is not the ARN of a role]

@@ -16,4 +16,4 @@ want: |
     mount eks-pod-identity-token at AGENT_DIR
   volume eks-pod-identity-token: eks-pod-identity-token for pods.eks.amazonaws.com, 86400 s
 warnings:
-- no agent runs on Windows or Fargate
+- no agent runs on Fargate

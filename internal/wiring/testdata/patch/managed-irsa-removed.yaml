@@ -11,7 +11,8 @@ rule: eks
 want: |
   container app
     HTTP_PROXY=http://proxy
-    NO_PROXY=.svc,169.254.170.23
+    NO_PROXY=.svc
+    NO_PROXY=$(NO_PROXY),169.254.170.23
     AGENT_URI_VAR=AGENT_URL
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
     mount eks-pod-identity-token at AGENT_DIR

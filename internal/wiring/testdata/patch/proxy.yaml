@@ -21,8 +21,10 @@ rule: eks
 want: |
   container grows
     HTTP_PROXY=http://proxy
-    NO_PROXY=.svc,$(EXTRA),169.254.170.23
-    no_proxy=localhost,169.254.170.23
+    NO_PROXY=.svc,$(EXTRA)
+    NO_PROXY=$(NO_PROXY),169.254.170.23
+    no_proxy=localhost
+    no_proxy=$(no_proxy),169.254.170.23
     AGENT_URI_VAR=AGENT_URL
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
     mount eks-pod-identity-token at AGENT_DIR
@@ -35,16 +37,17 @@ want: |
     mount eks-pod-identity-token at AGENT_DIR
   container lower
     http_proxy=<valueFrom>
-    no_proxy=.svc,169.254.170.23
+    no_proxy=.svc
+    no_proxy=$(no_proxy),169.254.170.23
     AGENT_URI_VAR=AGENT_URL
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
     mount eks-pod-identity-token at AGENT_DIR
   container hidden
     HTTP_PROXY=http://proxy
     NO_PROXY=<valueFrom>
+    NO_PROXY=$(NO_PROXY),169.254.170.23
     AGENT_URI_VAR=AGENT_URL
     AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
-    NO_PROXY=$(NO_PROXY),169.254.170.23
     mount eks-pod-identity-token at AGENT_DIR
   container inherited
     HTTP_PROXY=http://proxy
