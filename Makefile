@@ -14,13 +14,13 @@ RELEASE_GO ?= $(shell cat scripts/release-go)
 build install dist vuln: export GOTOOLCHAIN = $(RELEASE_GO)
 
 # SDKs fall back to the instance metadata address, which no test may reach.
-demo test soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true
+demo test test-new-kubernetes soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test lint vuln soak fuzz bench
+.PHONY: help build demo test test-new-kubernetes lint vuln soak fuzz bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build the programs into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -31,6 +31,13 @@ demo: ## Show the race being won, against a real API server and emulated AWS
 # Go's test cache cannot see the binaries that tests build, hence -count=1.
 test: ## Run the tests with the race detector
 	go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
+
+# The default is what depends most on the API server: rights, watches, CRDs and admission.
+NEW_KUBERNETES_TESTS ?= TheChartsRights|PodIsServedUntil|InALargeCluster|TheCRDs|BadAssociation|OnAnAPIServer|TestWatcher
+test-new-kubernetes: ## Run NEW_KUBERNETES_TESTS on the newest supported API server
+	scripts/tools.sh kube-new
+	KUBEBUILDER_ASSETS='$(CURDIR)/.tools/kube-new/bin' go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m \
+		-run '$(NEW_KUBERNETES_TESTS)' ./internal/association ./test/agent ./test/webhook ./test/deploy
 
 # Cached findings keep the paths of the checkout that made them, and our exclusions
 # go by path, so checkouts cannot share a cache.

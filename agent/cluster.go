@@ -12,6 +12,7 @@ import (
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/settings"
 )
 
 // listUpTo is the most associations of a kind that an agent lists. With more, it
@@ -34,13 +35,13 @@ type cluster struct {
 	associations broker.Associations
 	watches      []kube.Watch
 	tasks        []task
-	// broker gets the watches' news. It is set before the tasks start.
+	// broker hears from the watches. It is set before the tasks start.
 	broker *broker.Broker
 }
 
-func connect(c *config, log *slog.Logger) (*cluster, error) {
+func connect(c *config, now func() time.Time, log *slog.Logger) (*cluster, error) {
 	if c.rest == nil {
-		log.Warn("running without Kubernetes: AWS judges every token, and pods are not checked", "reason", kube.ErrNoCluster)
+		log.Warn("running without Kubernetes: AWS checks every token, and pods are not checked", "reason", kube.ErrNoCluster)
 		return &cluster{pods: noCluster{}, associations: noCluster{}}, nil
 	}
 	client, err := kube.NewClient(c.rest)
@@ -48,15 +49,19 @@ func connect(c *config, log *slog.Logger) (*cluster, error) {
 		return nil, err
 	}
 	k := &cluster{client: client, reader: client}
+	podClient, err := kube.NewClient(kube.OrAsNode(c.rest, c.node))
+	if err != nil {
+		return nil, err
+	}
 	checker := pods.New(pods.Config{
-		Client: client, Node: c.node, Log: log,
+		Client: podClient, Node: c.node, Log: log,
 		OnGone: func(pod token.Pod, reason *fault.Error) { k.broker.Drop(pod, reason) },
 	})
 	watcher := association.NewWatcher(association.WatcherConfig{
 		Client: client, Log: log, ListUpTo: listUpTo,
 		OnChange: func(account association.Account) { k.broker.Changed(account) },
 	})
-	k.pods, k.associations = checker, watcher
+	k.pods, k.associations = checker, &associations{Watcher: watcher, client: client, namespace: settings.Env("POD_NAMESPACE"), now: now}
 	k.watches = []kube.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
 	k.tasks = []task{checker.Run, watcher.Run}
 	return k, nil
@@ -97,3 +102,4 @@ func (noCluster) Get(association.Account) association.Set         { return assoc
 func (noCluster) Fill(context.Context, association.Account) error { return kube.ErrNoCluster }
 func (noCluster) Track(association.Account)                       {}
 func (noCluster) Untrack(association.Account)                     {}
+func (noCluster) MirrorCurrent(context.Context) bool              { return false }

@@ -13,12 +13,14 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 
-	"podcreds.io/podcreds/agent/broker"
 	"podcreds.io/podcreds/agent/exchange"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/settings"
 )
+
+const defaultMaxPods = 2000
 
 // config holds the settings of the server command. The flags that the AWS agent has keep its names and defaults.
 type config struct {
@@ -29,7 +31,9 @@ type config struct {
 	rotateCredentials bool
 	audiences         []string
 	stateDir          string
-	policy            broker.Policy
+	policy            session.Policy
+	maxPods           int
+	renewalsPerSecond int
 
 	initialize                   bool
 	hosts                        []string
@@ -58,8 +62,8 @@ func (c *config) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.policy.Hold, "hold", 10*time.Second, "longest that a request waits for credentials")
 	flags.DurationVar(&c.policy.Window, "backfill-window", 30*time.Second, "how long after a pod's first request its association is awaited")
 	flags.DurationVar(&c.policy.Retention, "max-credential-retention-before-renewal", 3*time.Hour, "longest time between renewals; 0 turns caching off")
-	flags.IntVar(&c.policy.MaxPods, "max-cache-size", 2000, "most pods whose credentials are kept; 0 turns caching off")
-	flags.IntVar(&c.policy.RenewalsPerSecond, "max-service-qps", 3, "scheduled renewals per second")
+	flags.IntVar(&c.maxPods, "max-cache-size", defaultMaxPods, "most pods whose credentials are kept; 0 turns caching off")
+	flags.IntVar(&c.renewalsPerSecond, "max-service-qps", 3, "scheduled renewals per second")
 
 	flags.BoolVar(&c.initialize, "initialize", false, "give the node the link-local addresses just before listening, then drop NET_ADMIN")
 	flags.StringSliceVarP(&c.hosts, "bind-hosts", "b", []string{podidentity.IPv4, "[" + podidentity.IPv6 + "]"}, "addresses to serve credentials on")
@@ -91,12 +95,17 @@ func (c *config) validate(ctx context.Context) error {
 	need(c.policy.Hold > 0 && c.policy.Hold <= time.Minute, "--hold: must be above 0 and at most 1m")
 	need(c.policy.Window >= 0, "--backfill-window: must not be negative")
 	need(c.policy.Retention >= 0, "--max-credential-retention-before-renewal: must not be negative")
-	need(c.policy.MaxPods >= 0, "--max-cache-size: must not be negative")
-	need(c.policy.RenewalsPerSecond > 0, "--max-service-qps: must be at least 1")
+	need(c.maxPods >= 0, "--max-cache-size: must not be negative")
+	need(c.renewalsPerSecond > 0, "--max-service-qps: must be at least 1")
 	need(len(c.hosts) > 0, "--bind-hosts: give at least one")
 	need(c.port != 0, "--port: must not be 0")
 	need(c.port == 0 || c.port != c.probePort && c.port != c.metricsPort, "--port: must differ from --probe-port and --metrics-port")
 	need(c.probePort == 0 || c.probePort != c.metricsPort, "--probe-port: must differ from --metrics-port")
+	c.policy.OnEKS = c.cluster != ""
+	if c.maxPods == 0 {
+		// Without a cache, a pod still needs room for its held requests and its window.
+		c.maxPods, c.policy.Retention = defaultMaxPods, 0
+	}
 	var hostsErr, metricsErr error
 	c.credentialsAt, hostsErr = addresses("bind-hosts", c.hosts, c.port)
 	c.metricsAt, metricsErr = addresses("metrics-address", []string{c.metricsHost}, c.metricsPort)

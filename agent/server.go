@@ -17,6 +17,7 @@ import (
 	"podcreds.io/podcreds/agent/link"
 	"podcreds.io/podcreds/agent/listen"
 	"podcreds.io/podcreds/agent/metrics"
+	"podcreds.io/podcreds/agent/scheduler"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/connections"
@@ -26,8 +27,10 @@ import (
 const (
 	// connectionsPerSource is twice the requests that one pod may have held.
 	connectionsPerSource = 512
-	// connectionsOnNode holds the worst case, full headers on every one, to about 50 MiB of heap.
-	connectionsOnNode = 1024
+	// connectionsPerPod are reserved for each pod that the cache can hold.
+	connectionsPerPod = 2
+	// sharedConnections holds a flood, with full headers on every one, to about 40 MiB of heap.
+	sharedConnections = 768
 	// sideConnections is the limit of the probe and metrics ports.
 	sideConnections = 64
 )
@@ -69,7 +72,6 @@ func serve(ctx context.Context, c *config, now func() time.Time, log *slog.Logge
 
 func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Logger) (*server, error) {
 	meters := metrics.New()
-	c.policy.OnEKS = c.cluster != ""
 	aws := exchange.New(exchange.Config{Cluster: c.cluster, Node: c.node, Endpoint: c.endpoint, SDK: c.sdk, Observe: meters.Upstream})
 	boot, err := bootID()
 	if err != nil {
@@ -79,20 +81,23 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 	if err != nil {
 		return nil, err
 	}
-	k, err := connect(c, log)
+	k, err := connect(c, now, log)
 	if err != nil {
 		return nil, err
 	}
 	keys, records := token.NewKeys(k.reader, dir, log), journal.New(log, k.client, c.node)
 	k.broker = broker.New(broker.Config{
-		Policy: c.policy, Exchanger: aws, Associations: k.associations,
+		Policy: c.policy, Limits: scheduler.Defaults(c.renewalsPerSecond), MaxPods: c.maxPods, Exchanger: aws, Associations: k.associations,
 		Journal: records, Metrics: meters, State: dir, Steady: steadyNow, Wall: now,
 	})
 
 	s := &server{tasks: append(k.tasks, keys.Run, records.Run, k.broker.Run, k.sweep)}
 	s.port = listen.New(listen.Config{
 		Name: "credentials", Addresses: c.credentialsAt, Log: log, HandOver: true, Longest: c.policy.Hold + 2*time.Second,
-		Limits: connections.Limits{PerSource: connectionsPerSource, Total: connectionsOnNode},
+		Limits: connections.Limits{
+			PerSource: connectionsPerSource, Total: sharedConnections,
+			ReservedPerSource: connectionsPerPod, Reserved: connectionsPerPod * c.maxPods,
+		},
 		Handler: endpoint.New(endpoint.Config{
 			Verifier: &token.Verifier{Keys: keys, Audiences: c.audiences, Node: c.node, Now: now},
 			Pods:     k.pods, Broker: k.broker, Journal: records, Metrics: meters, Now: now,

@@ -4,6 +4,7 @@
 set -euo pipefail
 
 kubernetes=1.34.3
+kubernetes_new=1.36.3
 etcd=v3.7.4
 golangci_lint=2.12.2
 setup_envtest=v0.25.3
@@ -25,6 +26,7 @@ die() {
 pins() {
 	case $1 in
 	kube) echo "kubernetes-server=$kubernetes kubernetes-client=$kubernetes kubernetes-helm=$helm" ;;
+	kube-new) echo "k8s.io/kubernetes@v$kubernetes_new" ;;
 	etcd) echo "go.etcd.io/etcd/server/v3@$etcd" ;;
 	node) echo "kubernetes-node=$kubernetes" ;;
 	clients) echo "awscli=$awscli boto3=$boto3" ;;
@@ -33,7 +35,7 @@ pins() {
 	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
 	vuln) echo "golang.org/x/vuln/cmd/govulncheck@v1.10.0 $vulndb" ;;
 	prometheus) echo "Debian's prometheus" ;;
-	*) die "no set is named '$1'; choose from kube etcd node clients js lint vuln terraform prometheus" ;;
+	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js lint vuln terraform prometheus" ;;
 	esac
 }
 
@@ -55,6 +57,20 @@ install_etcd() (
 	go mod init etcd
 	go get "$(pins etcd)"
 	CGO_ENABLED=0 go build -mod=mod -trimpath -o "$1/bin/etcd" .
+)
+
+# conda-forge has no API server this new. The Kubernetes module points its staging
+# modules at directories, so each one is replaced by its published version.
+install_kube-new() (
+	mkdir -p "$1/src" && cd "$1/src"
+	go mod init apiserver
+	go mod edit -require "$(pins kube-new)"
+	go mod download "$(pins kube-new)"
+	for module in $(awk '$2 == "=>" && $3 ~ /staging/ {print $1}' "$(go list -m -f '{{.GoMod}}' "$(pins kube-new)")"); do
+		go mod edit -replace "$module=$module@v0.${kubernetes_new#1.}"
+	done
+	CGO_ENABLED=0 go build -mod=mod -trimpath -o "$1/bin/" \
+		-ldflags "-s -w -X k8s.io/component-base/version.gitVersion=v$kubernetes_new" k8s.io/kubernetes/cmd/kube-apiserver
 )
 
 install_js() {

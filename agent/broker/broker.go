@@ -1,9 +1,8 @@
-// Package broker keeps each pod's credentials: it gets them, renews them, waits
-// for associations that are on their way and follows the ones that change.
+// Package broker holds the node's sessions, parks requests, and carries out what
+// the sessions ask for: calls to AWS in the scheduler's order, timers, records and
+// saved state. When to call and what to answer are decided in package session.
 //
-// A pod has one entry, with one try at a time that counts. Requests never call AWS:
-// they wait on the entry, so a try serves every waiter and outlives them all.
-// plan.go decides when the next try is due, and nothing else starts one.
+// Requests never call AWS, so one call serves all of a pod's requests and outlives them.
 package broker
 
 import (
@@ -12,12 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"podcreds.io/podcreds/agent/exchange"
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/journal"
 	"podcreds.io/podcreds/agent/metrics"
+	"podcreds.io/podcreds/agent/scheduler"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
@@ -35,60 +34,53 @@ type Associations interface {
 	Fill(ctx context.Context, account association.Account) error
 	Track(account association.Account)
 	Untrack(account association.Account)
+	// MirrorCurrent reports whether the mirror is known to follow EKS.
+	MirrorCurrent(ctx context.Context) bool
 }
-
-// Policy holds the settings that shape a broker's decisions.
-type Policy struct {
-	// OnEKS has EKS Auth asked first.
-	OnEKS bool
-	// Hold is the longest that one request waits.
-	Hold time.Duration
-	// Window is how long a pod waits for its association before "not yet" becomes "no".
-	Window time.Duration
-	// Retention is the longest time between renewals. Zero turns caching off.
-	Retention time.Duration
-	// MaxPods bounds the cache. Zero turns caching off.
-	MaxPods int
-	// RenewalsPerSecond paces scheduled renewals.
-	RenewalsPerSecond int
-}
-
-func (p *Policy) caches() bool { return p.Retention > 0 && p.MaxPods > 0 }
 
 // Config describes a Broker.
 type Config struct {
-	Policy
+	Policy session.Policy
+	Limits scheduler.Limits
+	// MaxPods bounds the sessions of verified tokens. It must be above zero.
+	MaxPods      int
 	Exchanger    Exchanger
 	Associations Associations
 	Journal      *journal.Journal
 	Metrics      *metrics.Metrics
 	State        *state.Dir
-	// Steady is the clock of every deadline. It must not step, and must go on across a restart.
-	Steady func() time.Time
-	// Wall is only compared with times that others wrote: a token's expiry, an association's change.
-	Wall func() time.Time
+	// Steady and Wall are the clocks of session.Now.
+	Steady, Wall func() time.Time
 }
+
+// maxUnwritten is the most records that wait for the log. Past it the broker waits too, and loses none.
+const maxUnwritten = 1024
 
 // Broker is safe for concurrent use.
 type Broker struct {
 	config Config
-	// lifetime ends every try when Run returns.
-	lifetime context.Context // Tries outlive the requests that cause them.
+	// lifetime ends every call when Run returns. It is cancelled with mu held.
+	lifetime context.Context // Calls outlive the requests that cause them.
 	stop     context.CancelFunc
-	tries    sync.WaitGroup
-	// unsaved wakes Run when dirty has something new.
+	calls    sync.WaitGroup
+	// records holds writes to the journal, in order, so that no request waits for one.
+	records chan func()
+	// unsaved is signalled when dirty has something new.
 	unsaved chan struct{}
 
-	// mu guards the fields below, and every entry, account and source.
+	// mu guards the fields below, and every entry, request and source.
 	mu      sync.Mutex
 	entries map[token.Pod]*entry
 	// tokens holds each entry's verified tokens, by their text.
 	tokens map[string]*token.Token
-	// unjudged holds an entry for each token that only AWS can judge, by its text.
-	unjudged map[string]*entry
-	accounts map[association.Account]*account
-	sources  map[netip.Addr]*source
-	lanes    [laneCount]*rate.Limiter
+	// unverified holds an entry for each token that only AWS can check, by its text.
+	unverified map[string]*entry
+	sources    map[netip.Addr]*source
+	// accounts holds the entries of both kinds.
+	accounts  map[association.Account]map[*entry]bool
+	scheduler *scheduler.Scheduler[*entry, owner]
+	// nextTurn fires when the scheduler will let a call go.
+	nextTurn *time.Timer
 	dirty    map[token.Pod]bool
 	held     int
 }
@@ -96,49 +88,90 @@ type Broker struct {
 // New returns a broker with the saved credentials in place. It needs Run.
 func New(config Config) *Broker {
 	b := &Broker{
-		config:   config,
-		unsaved:  make(chan struct{}, 1),
-		entries:  map[token.Pod]*entry{},
-		tokens:   map[string]*token.Token{},
-		unjudged: map[string]*entry{},
-		accounts: map[association.Account]*account{},
-		sources:  map[netip.Addr]*source{},
-		lanes:    newLanes(config.RenewalsPerSecond),
-		dirty:    map[token.Pod]bool{},
+		config:     config,
+		records:    make(chan func(), maxUnwritten),
+		unsaved:    make(chan struct{}, 1),
+		entries:    map[token.Pod]*entry{},
+		tokens:     map[string]*token.Token{},
+		unverified: map[string]*entry{},
+		sources:    map[netip.Addr]*source{},
+		accounts:   map[association.Account]map[*entry]bool{},
+		scheduler:  scheduler.New[*entry, owner](config.Limits),
+		dirty:      map[token.Pod]bool{},
 	}
 	b.lifetime, b.stop = context.WithCancel(context.Background())
-	b.restore()
+	b.nextTurn = time.AfterFunc(scheduler.Never, func() { b.update(func(session.Now) {}) })
+	b.update(b.restore)
 	return b
 }
 
-// Run saves state until ctx ends. It then ends all tries and waits for them.
+// Run writes records and saves state until ctx ends. It then ends all calls and waits for them.
 func (b *Broker) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		select {
-		case <-b.unsaved:
-			b.save()
-		case <-ctx.Done():
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for write := range b.records {
+			write()
 		}
-	}
+	})
+	b.keepSaving(ctx)
 	b.mu.Lock()
 	b.stop()
+	b.nextTurn.Stop()
 	for e := range b.all {
 		e.timer.Stop()
 	}
+	close(b.records)
 	b.mu.Unlock()
-	b.tries.Wait()
+	b.calls.Wait()
+	writer.Wait()
 	b.save()
+}
+
+// update applies events under the lock, and then sends the calls that may go. After Run it does nothing.
+func (b *Broker) update(apply func(session.Now)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lifetime.Err() == nil {
+		now := session.Now{Time: b.config.Steady(), Wall: b.config.Wall()}
+		apply(now)
+		b.sendCalls(now)
+	}
 }
 
 // all yields every entry. The caller holds mu, and may remove entries as it goes.
 func (b *Broker) all(yield func(*entry) bool) {
-	for _, a := range b.accounts {
-		for e := range a.entries {
+	for _, entries := range b.accounts {
+		for e := range entries {
 			if !yield(e) {
 				return
 			}
 		}
 	}
+}
+
+// Changed takes in a change to a service account's associations.
+func (b *Broker) Changed(account association.Account) {
+	b.update(func(now session.Now) { b.readAssociations(account, now) })
+}
+
+func (b *Broker) readAssociations(account association.Account, now session.Now) {
+	set := b.config.Associations.Get(account)
+	for e := range b.accounts[account] {
+		e.session.AssociationsRead(set, now)
+		b.advance(e, now)
+	}
+}
+
+// Drop forgets a pod, and gives its held requests the reason. With no reason, the
+// pod's token still works for a while, and it is forgotten only if no request is held.
+func (b *Broker) Drop(pod token.Pod, reason *fault.Error) {
+	b.update(func(now session.Now) {
+		if e := b.entries[pod]; e != nil && (reason != nil || len(e.held) == 0) {
+			b.record(e, e.session.PodEnded(now.Time))
+			b.remove(e, reason)
+			b.records <- func() { b.config.Journal.Forget(pod) }
+		}
+	})
 }
 
 // Known returns the verified token with this text, if a pod has used it before.
@@ -148,25 +181,13 @@ func (b *Broker) Known(raw string) *token.Token {
 	return b.tokens[raw]
 }
 
-// Drop forgets a pod, and gives its waiting requests the reason.
-func (b *Broker) Drop(pod token.Pod, reason *fault.Error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if e := b.entries[pod]; e != nil {
-		// A program that gives up within one hold ends before its refusal would be recorded.
-		b.record(e, b.config.Steady(), true)
-		b.remove(e, reason)
-	}
-	b.config.Journal.Forget(pod)
-}
-
 // Cached returns the number of pods that have valid credentials.
 func (b *Broker) Cached() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, count := b.config.Steady(), 0
 	for _, e := range b.entries {
-		if e.grant.valid(now) {
+		if e.session.HasCredentials(now) {
 			count++
 		}
 	}

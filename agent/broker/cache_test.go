@@ -148,9 +148,9 @@ func TestAClockStepNeitherExpiresNorRevivesCredentials(t *testing.T) {
 }
 
 func TestCachingOff(t *testing.T) {
-	noSize, noTime := defaults(), defaults()
-	noSize.MaxPods, noTime.Retention = 0, 0
-	test := func(t *testing.T, w *world) {
+	config := defaults()
+	config.Policy.Retention = 0
+	inWorld(t, config, func(t *testing.T, w *world) {
 		w.settled("api", "x")
 		pod := w.token("api", "one")
 		for range 3 {
@@ -160,15 +160,13 @@ func TestCachingOff(t *testing.T) {
 		if calls := len(w.calls("", ever)); calls != 3 {
 			t.Errorf("%d calls for 3 requests", calls)
 		}
-	}
-	inWorld(t, noSize, test)
-	inWorld(t, noTime, test)
+	})
 }
 
-func TestAFullCacheEvictsTheIdlestPod(t *testing.T) {
-	policy := defaults()
-	policy.MaxPods = 2
-	inWorld(t, policy, func(t *testing.T, w *world) {
+func TestAFullCacheEvictsThePodThatAskedLongestAgo(t *testing.T) {
+	config := defaults()
+	config.MaxPods = 2
+	inWorld(t, config, func(t *testing.T, w *world) {
 		w.settled("api", "x")
 		busy, idle := w.token("api", "busy"), w.token("api", "idle")
 		w.expect(busy, "x", oneTrip)

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,7 +17,7 @@ func TestARoleChangeWaitsForEKSAuthWithoutCachingTheOldRole(t *testing.T) {
 			old := w.expect(pod, "x", oneTrip)
 			w.mirror("api", "y")
 			time.Sleep(lag)
-			if a := w.expect(pod, "x", atOnce); a.key != old.key || time.Until(a.expires) > 15*time.Minute+time.Second {
+			if a := w.expect(pod, "x", oneTrip); a.key != old.key || time.Until(a.expires) > 15*time.Minute+time.Second {
 				t.Errorf("during the lag the pod got %q for %s, want %q for 15 minutes", a.key, time.Until(a.expires), old.key)
 			}
 			newcomer := w.token("api", "two")
@@ -76,7 +77,7 @@ func TestOnlyEKSAuthDropsEKSCredentials(t *testing.T) {
 	})
 }
 
-func TestCredentialsThatNoMirrorVouchesForAreCheckedOnce(t *testing.T) {
+func TestCredentialsWhoseAssociationIsNotInTheMirrorAreCheckedOnce(t *testing.T) {
 	inWorld(t, defaults(), func(t *testing.T, w *world) {
 		w.eksAuthKnows("api", "x")
 		pod := w.token("api", "one")
@@ -90,24 +91,11 @@ func TestCredentialsThatNoMirrorVouchesForAreCheckedOnce(t *testing.T) {
 	})
 }
 
-func TestAnUpdateThatKeepsTheRoleIsFetchedOnceItHasSettled(t *testing.T) {
-	inWorld(t, defaults(), func(t *testing.T, w *world) {
-		w.settled("api", "x")
-		w.expect(w.token("api", "one"), "x", oneTrip)
-		changed := time.Now()
-		w.mirror("api", "x")
-		time.Sleep(time.Hour)
-		if calls := w.calls("", changed); len(calls) != 1 || calls[0].Sub(changed) != 90*time.Second {
-			t.Errorf("calls at %v after a change at %v", calls, changed)
-		}
-	})
-}
-
 func TestDeclaredChangesApplyAtOnce(t *testing.T) {
 	for _, onEKS := range []bool{false, true} {
-		policy := defaults()
-		policy.OnEKS = onEKS
-		inWorld(t, policy, func(_ *testing.T, w *world) {
+		config := defaults()
+		config.Policy.OnEKS = onEKS
+		inWorld(t, config, func(_ *testing.T, w *world) {
 			pod := w.token("api", "one")
 			w.declare("api", "x")
 			w.expect(pod, "x", 2*oneTrip)
@@ -118,9 +106,10 @@ func TestDeclaredChangesApplyAtOnce(t *testing.T) {
 
 			w.with(func(f *facts) { f.outage = report.UpstreamUnavailable })
 			w.declare("api", "y")
-			w.expect(pod, "503 UpstreamUnavailable", 10*time.Second)
+			w.expectLife(pod, "z", short)
 			w.with(func(f *facts) { f.outage = "" })
-			w.expect(pod, "y", 6*time.Second)
+			time.Sleep(2 * time.Second)
+			w.expectLife(pod, "y", long)
 
 			w.declare("api", "")
 			w.expect(pod, "403 NoAssociation", oneTrip)
@@ -143,9 +132,9 @@ func TestEKSOutranksDeclared(t *testing.T) {
 }
 
 func TestAnUnsyncedWatcherMeansUnknown(t *testing.T) {
-	policy := defaults()
-	policy.OnEKS = false
-	inWorld(t, policy, func(_ *testing.T, w *world) {
+	config := defaults()
+	config.Policy.OnEKS = false
+	inWorld(t, config, func(_ *testing.T, w *world) {
 		w.with(func(f *facts) { f.blind = true })
 		pod := w.token("api", "one")
 		for range 5 {
@@ -170,4 +159,53 @@ func TestEditingAnAssociationCannotSpendTheQuota(t *testing.T) {
 			t.Errorf("a minute of edits cost %d tries", tries)
 		}
 	})
+}
+
+func TestNeighboursDoNotNoticeAnAssociationThatIsEditedAgainAndAgain(t *testing.T) {
+	for _, outage := range []report.Cause{"", report.TrustRefused} {
+		inWorld(t, defaults(), func(t *testing.T, w *world) {
+			w.declare("busy", "x")
+			w.declare("neighbour", "a")
+			neighbour := w.token("neighbour", "neighbour")
+			w.expect(neighbour, "a", 2*oneTrip)
+			each(100, func(i int) { w.expect(w.token("busy", fmt.Sprint("busy-", i)), "x", 2*oneTrip) })
+			w.with(func(f *facts) { f.refusals = map[string]report.Cause{"busy": outage} })
+			for i := range 1200 {
+				w.declare("busy", []string{"y", "x"}[i%2])
+				time.Sleep(100 * time.Millisecond)
+			}
+			if calls := len(w.calls("", time.Now().Add(-time.Minute))); calls > 60*(10+50)+2 {
+				t.Errorf("the second minute of edits cost %d calls", calls)
+			}
+			w.declare("neighbour", "b")
+			w.expect(neighbour, "b", 2*oneTrip)
+			each(200, func(i int) { w.expect(w.token("neighbour", fmt.Sprint("new-", i)), "b", 2*oneTrip) })
+		})
+	}
+}
+
+func TestADeclaredPodIsServedWhileOnlyEKSAuthIsAway(t *testing.T) {
+	for name, c := range map[string]struct {
+		away   func(*facts)
+		want   string
+		within time.Duration
+	}{
+		"failing":          {func(f *facts) { f.eksOutage = report.UpstreamUnavailable }, "x", 2 * oneTrip},
+		"throttling":       {func(f *facts) { f.eksOutage = report.Throttled }, "x", 2 * oneTrip},
+		"silent":           {func(f *facts) { f.eksSilent = true }, "x", 2*time.Second + oneTrip},
+		"a stopped mirror": {func(f *facts) { f.eksOutage, f.mirrorStopped = report.Throttled, true }, "503 Throttled", 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, defaults(), func(_ *testing.T, w *world) {
+				w.declare("api", "x")
+				w.declare("both", "x")
+				w.settled("both", "eks")
+				w.with(c.away)
+				w.expect(w.token("api", "one"), c.want, c.within)
+				if a := w.ask(w.token("both", "two")); a.key != "" {
+					w.t.Errorf("a pod with an EKS association got %s", a.is)
+				}
+			})
+		})
+	}
 }

@@ -1,152 +1,109 @@
 package broker
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
 	"podcreds.io/podcreds/agent/fault"
+	"podcreds.io/podcreds/agent/scheduler"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
-const (
-	// tokensPerPod covers a rotation in each of two volumes.
-	tokensPerPod = 4
-	// uncachedPods bounds the entries when caching is off. They then hold only budgets and waiters.
-	uncachedPods = 2000
-)
+// tokensPerPod covers a rotation in each of two volumes.
+const tokensPerPod = 4
 
-// entry is one pod, or one token that AWS has yet to judge. Its times are on the steady clock.
+// entry is the session of one pod, or of one token that only AWS can check.
 type entry struct {
 	pod     token.Pod
-	account *account
+	session session.Session
 	// tokens is never empty. The last one expires last, and is the one sent to AWS.
 	tokens []*token.Token
-	// source is set on an unjudged entry, whose pod and account are only claims.
+	// source is set for an unverified token, whose pod and service account are only claims.
 	source *source
+	held   []*request
+	// timer fires when the session or a held request needs another look.
+	timer *time.Timer
+}
 
-	grant *grant
-	// doubted is set while the grant disagrees with the mirror.
-	doubted bool
-	// confirmAt is when EKS credentials that no mirror vouches for are checked once more.
-	confirmAt time.Time
-
-	// failure is the last try's, or nil if it succeeded.
-	failure *fault.Error
-	// refused is set from a refusal to the next success, through any temporary failure between.
-	refused bool
-	// failures counts the tries that have failed since the last success or news.
-	failures     int
-	failingSince time.Time
-	// unrecorded is set while failure has not gone to the journal.
-	unrecorded  bool
-	backfilling bool
-	// ended counts the tries that have ended, and last describes the latest.
-	ended   int
-	endedAt time.Time
-	last    report.Exchange
-	// jitter, in [0, 1), is drawn anew after each try.
-	jitter float64
-
-	// firstAsked is zeroed once the pod has had credentials.
-	firstAsked, lastAsked time.Time
-	// asked is set when a request has come since the last try ended.
-	asked     bool
-	windowEnd time.Time
-	waiters   int
-	// wake is closed, and replaced, whenever waiters should look again.
-	wake chan struct{}
-
-	// urgent asks for a try now, outside any budget.
-	urgent bool
-	trying bool
-	// started counts the tries that have begun. Only the latest one's outcome counts.
-	started int
-	// turnAt is the place that the next try holds in its lane, or zero.
-	turnAt time.Time
-	timer  *time.Timer
-
-	// removed is set when the entry has left the broker, and reason then says why.
-	// An unjudged entry that AWS accepted has a successor instead.
-	removed   bool
-	reason    *fault.Error
-	successor *entry
+// owner is who takes turns: a service account, or the address that unverified tokens come from.
+type owner struct {
+	account association.Account
+	address netip.Addr
 }
 
 func (e *entry) token() *token.Token { return e.tokens[len(e.tokens)-1] }
 
-func (e *entry) wakeWaiters() {
-	if e.waiters > 0 {
-		close(e.wake)
-		e.wake = make(chan struct{})
+func (b *Broker) newSession(account association.Account, now session.Now) session.Session {
+	for neighbour := range b.accounts[account] {
+		return session.New(&b.config.Policy, account, &neighbour.session, now)
 	}
+	return session.New(&b.config.Policy, account, nil, now)
 }
 
-func (b *Broker) newEntry(t *token.Token, now time.Time) *entry {
-	e := &entry{
-		pod: t.Pod, account: b.account(t.Pod.Account, now), wake: make(chan struct{}),
-		firstAsked: now, lastAsked: now, windowEnd: now.Add(b.config.Window),
-	}
-	e.account.entries[e] = true
-	e.timer = time.AfterFunc(time.Hour, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.advance(e, b.config.Steady())
+func (b *Broker) newEntry(pod token.Pod, s session.Session, now session.Now) *entry {
+	e := &entry{pod: pod, session: s}
+	e.timer = time.AfterFunc(scheduler.Never, func() {
+		b.update(func(now session.Now) {
+			if b.has(e) {
+				b.advance(e, now)
+			}
+		})
 	})
-	e.timer.Stop()
+	if b.accounts[pod.Account] == nil {
+		b.accounts[pod.Account] = map[*entry]bool{}
+		b.config.Associations.Track(pod.Account)
+	}
+	b.accounts[pod.Account][e] = true
+	e.session.AssociationsRead(b.config.Associations.Get(pod.Account), now)
 	return e
 }
 
-// podEntry returns the entry of a verified token's pod, with the token in it.
-func (b *Broker) podEntry(t *token.Token, now time.Time) *entry {
-	e := b.entries[t.Pod]
-	if e == nil {
-		b.makeRoom()
-		e = b.newEntry(t, now)
-		b.entries[t.Pod] = e
-	}
-	if !slices.Contains(e.tokens, t) && b.tokens[t.Raw] == nil {
-		b.tokens[t.Raw] = t
-		e.tokens = append(e.tokens, t)
-		slices.SortStableFunc(e.tokens, func(x, y *token.Token) int { return x.Expires.Compare(y.Expires) })
-		if len(e.tokens) > tokensPerPod {
-			delete(b.tokens, e.tokens[0].Raw)
-			e.tokens = slices.Delete(e.tokens, 0, 1)
+func (b *Broker) has(e *entry) bool { return b.accounts[e.pod.Account][e] }
+
+// addPod makes the entry of a verified pod. A full cache loses the pod that has gone longest without asking.
+func (b *Broker) addPod(pod token.Pod, s session.Session, now session.Now) *entry {
+	if len(b.entries) >= b.config.MaxPods {
+		var oldest *entry
+		for _, e := range b.entries {
+			if oldest == nil || e.session.LastAsked().Before(oldest.session.LastAsked()) {
+				oldest = e
+			}
 		}
-		b.markDirty(e.pod)
-		// A renewal may have been waiting for a live token.
-		if e.grant != nil {
-			b.advance(e, now)
-		}
+		b.remove(oldest, fault.New(report.TooManyRequests, "more pods ask for credentials on this node than --max-cache-size allows; try again"))
 	}
-	return e
+	b.entries[pod] = b.newEntry(pod, s, now)
+	return b.entries[pod]
 }
 
-// makeRoom evicts the pod that has gone longest without asking, if the cache is full.
-func (b *Broker) makeRoom() {
-	limit := b.config.MaxPods
-	if !b.config.caches() {
-		limit = uncachedPods
-	}
-	if len(b.entries) < limit {
+func (b *Broker) addToken(e *entry, t *token.Token) {
+	if b.tokens[t.Raw] != nil {
 		return
 	}
-	var oldest *entry
-	for _, e := range b.entries {
-		if oldest == nil || e.lastAsked.Before(oldest.lastAsked) {
-			oldest = e
-		}
+	b.tokens[t.Raw] = t
+	e.tokens = append(e.tokens, t)
+	slices.SortStableFunc(e.tokens, func(x, y *token.Token) int { return x.Expires.Compare(y.Expires) })
+	if len(e.tokens) > tokensPerPod {
+		delete(b.tokens, e.tokens[0].Raw)
+		e.tokens = slices.Delete(e.tokens, 0, 1)
 	}
-	b.remove(oldest, fault.New(report.TooManyRequests, "more pods ask for credentials on this node than --max-cache-size allows; try again"))
+	e.session.TokenAdded(e.token().Expires)
 }
 
+// remove gives the entry's held requests the reason.
 func (b *Broker) remove(e *entry, reason *fault.Error) {
-	e.removed, e.reason, e.grant = true, reason, nil
 	e.timer.Stop()
-	e.wakeWaiters()
+	b.scheduler.Wish(e, owner{}, scheduler.None)
+	for _, r := range e.held {
+		b.release(r, session.Answer{Refusal: reason})
+	}
+	e.held = nil
 	if e.source != nil {
-		delete(b.unjudged, e.token().Raw)
-		e.source.entries--
+		delete(b.unverified, e.token().Raw)
+		delete(e.source.entries, e)
 	} else {
 		delete(b.entries, e.pod)
 		for _, t := range e.tokens {
@@ -154,9 +111,69 @@ func (b *Broker) remove(e *entry, reason *fault.Error) {
 		}
 		b.markDirty(e.pod)
 	}
-	delete(e.account.entries, e)
-	if len(e.account.entries) == 0 {
-		delete(b.accounts, e.pod.Account)
-		b.config.Associations.Untrack(e.pod.Account)
+	account := e.pod.Account
+	if delete(b.accounts[account], e); len(b.accounts[account]) == 0 {
+		delete(b.accounts, account)
+		b.config.Associations.Untrack(account)
+	}
+}
+
+// advance follows every event. It carries out what the session now wants.
+func (b *Broker) advance(e *entry, now session.Now) {
+	plan, notes := e.session.Advance(now)
+	b.record(e, notes)
+
+	if e.source == nil {
+		b.scheduler.Wish(e, owner{account: e.pod.Account}, plan.Call)
+	} else {
+		b.scheduler.Wish(e, owner{address: e.source.address}, unverifiedKind(plan.Call))
+	}
+
+	wait := scheduler.Never
+	if !plan.Until.IsZero() {
+		wait = plan.Until.Sub(now.Time)
+	}
+	e.held = slices.DeleteFunc(e.held, func(r *request) bool {
+		answer := e.session.Answer(r.Request, now.Time)
+		if answer.HoldUntil.IsZero() {
+			b.release(r, answer)
+			return true
+		}
+		wait = min(wait, answer.HoldUntil.Sub(now.Time))
+		return false
+	})
+	e.timer.Reset(wait)
+
+	if notes.Recovered {
+		for neighbour := range b.accounts[e.pod.Account] {
+			neighbour.session.NeighbourRecovered(now.Time)
+			b.advance(neighbour, now)
+		}
+	}
+}
+
+// record passes a session's notes to the metrics, the journal and the saved state.
+func (b *Broker) record(e *entry, notes session.Notes) {
+	meters, journal, pod := b.config.Metrics, b.config.Journal, e.pod
+	if notes.Save {
+		b.markDirty(pod)
+	}
+	if notes.Backfill != 0 {
+		meters.Backfill(notes.Backfill == session.BackfillServed)
+	}
+	if notes.FirstAfter != nil {
+		meters.FirstCredentials(*notes.FirstAfter)
+	}
+	if issued, renewal := notes.Issued, notes.Renewal; issued != nil {
+		b.records <- func() { journal.Issued(pod, issued, renewal) }
+	}
+	if failure := notes.RenewalFailed; failure != nil {
+		if meters.RenewalFailed(failure); notes.OutageBegan {
+			b.records <- func() { journal.RenewalFailed(pod, failure) }
+		}
+	}
+	// An unverified token's pod gets an Event only where AWS read the token and objected to something else.
+	if refusal, role := notes.Refusal, notes.Role; refusal != nil && (e.source == nil || refusal.RequestID != "" && refusal.Denial()) {
+		b.records <- func() { journal.Refused(pod, role, refusal) }
 	}
 }

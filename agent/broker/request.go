@@ -3,130 +3,102 @@ package broker
 import (
 	"context"
 	"net/netip"
-	"time"
+	"slices"
 
 	"podcreds.io/podcreds/agent/fault"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/report"
 )
 
-const (
-	// maxHeld is the most requests that one pod may have waiting.
-	maxHeld = 256
-	// glance is how long a request after the window waits for a running try. Most clients hang up after 1 s.
-	glance = 750 * time.Millisecond
-)
+// maxHeld is the most requests that one pod may have waiting.
+const maxHeld = 256
 
-// request is one caller of Get.
+// request is a caller of Get that is being held.
 type request struct {
-	entry   *entry
-	arrived time.Time
-	// endedBefore is the number of the entry's tries that had ended on arrival.
-	endedBefore int
+	session.Request
+	entry *entry
+	// answer has room for the one answer that is sent.
+	answer chan session.Answer
 }
 
 // Get returns the body of the answer to a token, waiting for it if that may
 // help. The body is shared and must not be changed. Both results are nil if ctx
-// ends first. Source is asked for only when the token is not verified.
+// ends first, or Run has. Source is asked for only when the token is not verified.
 func (b *Broker) Get(ctx context.Context, t *token.Token, source func() netip.Addr) ([]byte, *fault.Error) {
+	if body := b.cached(t); body != nil {
+		return body, nil
+	}
+	var answer session.Answer
+	var held *request
+	b.update(func(now session.Now) { answer, held = b.ask(t, source, now) })
+	if held != nil {
+		select {
+		case answer = <-held.answer:
+		case <-ctx.Done():
+			b.update(func(session.Now) { b.abandon(held) })
+		}
+	}
+	return answer.Body, answer.Refusal
+}
+
+// cached is the path of nearly every request. It allocates nothing and sets no timer.
+func (b *Broker) cached(t *token.Token) []byte {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := b.config.Steady()
-	var e *entry
-	if known := b.tokens[t.Raw]; known != nil {
-		e = b.entries[known.Pod]
-	} else if t.Verified {
-		e = b.podEntry(t, now)
-	} else {
-		var refusal *fault.Error
-		if e, refusal = b.unjudgedEntry(t, source(), now); refusal != nil {
-			return nil, refusal
-		}
+	if e := b.entries[t.Pod]; e != nil && slices.Contains(e.tokens, t) {
+		return e.session.Cached(b.config.Steady())
 	}
-	e.lastAsked = now
-	if !b.config.caches() || !e.grant.valid(now) {
-		// Without a cache every request needs a call, and the one that is running will do.
-		e.asked, e.urgent = true, e.urgent || !b.config.caches() && e.failure == nil && !e.trying
-		b.advance(e, now)
-	} else if now.After(e.grant.RenewAt) {
-		// Timers stand still while a node hibernates.
-		b.advance(e, now)
-	}
-
-	r := request{entry: e, arrived: now, endedBefore: e.ended}
-	for {
-		body, refusal, until := r.answer(now, &b.config.Policy)
-		if until.IsZero() {
-			return body, refusal
-		}
-		if r.entry.waiters >= maxHeld {
-			return nil, fault.New(report.TooManyRequests, "pod "+t.Pod.Name+" of service account "+t.Pod.Account.String()+
-				" has too many requests waiting for credentials; try again")
-		}
-		if !b.wait(ctx, r.entry, until.Sub(now)) {
-			return nil, nil
-		}
-		now = b.config.Steady()
-	}
+	return nil
 }
 
-// wait releases mu until the entry changes or the time is up, and is false if ctx ends.
-func (b *Broker) wait(ctx context.Context, e *entry, longest time.Duration) bool {
-	wake, timer := e.wake, time.NewTimer(longest)
-	defer timer.Stop()
-	e.waiters++
-	b.held++
-	b.mu.Unlock()
-	select {
-	case <-wake:
-	case <-timer.C:
-	case <-ctx.Done():
+func (b *Broker) ask(t *token.Token, source func() netip.Addr, now session.Now) (session.Answer, *request) {
+	e, refusal := b.entryOf(t, source, now)
+	if refusal != nil {
+		return session.Answer{Refusal: refusal}, nil
 	}
-	b.mu.Lock()
-	e.waiters--
-	b.held--
-	return ctx.Err() == nil
-}
-
-// answer returns the request's answer, or else a time until which to wait for one.
-func (r *request) answer(now time.Time, policy *Policy) ([]byte, *fault.Error, time.Time) {
-	var answered time.Time
-	if r.entry.successor != nil {
-		r.entry, r.endedBefore = r.entry.successor, 0
+	asked := e.session.Asked(now.Time)
+	b.advance(e, now)
+	// Whether a request is held can depend on whether its call has been sent.
+	if b.sendCalls(now); !b.has(e) {
+		return session.Answer{Refusal: e.source.refusal()}, nil
 	}
-	e := r.entry
-	fresh := e.ended > r.endedBefore
+	answer := e.session.Answer(asked, now.Time)
 	switch {
-	case e.removed:
-		return nil, e.reason, answered
-	case !e.grant.valid(now) || !policy.caches() && !fresh:
-	case e.doubted && now.Before(e.account.settlesAt()):
-		return e.grant.shortBody(now), nil, answered
-	default:
-		return e.grant.body, nil, answered
+	case answer.HoldUntil.IsZero():
+		return answer, nil
+	case len(e.held) >= maxHeld:
+		return session.Answer{Refusal: fault.New(report.TooManyRequests, "pod "+t.Pod.Name+" of service account "+t.Pod.Account.String()+
+			" has too many requests waiting for credentials; try again")}, nil
 	}
+	r := &request{Request: asked, entry: e, answer: make(chan session.Answer, 1)}
+	e.held = append(e.held, r)
+	b.held++
+	b.advance(e, now)
+	return answer, r
+}
 
-	until := r.arrived.Add(policy.Hold)
-	if e.failure == nil {
-		if now.Before(until) {
-			return nil, nil, until
-		}
-		return nil, fault.New(report.UpstreamUnavailable, "AWS has not yet answered for service account "+e.pod.Account.String()+
-			". The call goes on; try again, and if this lasts, check the node's route to AWS"), answered
+func (b *Broker) entryOf(t *token.Token, source func() netip.Addr, now session.Now) (*entry, *fault.Error) {
+	if !t.Verified && b.tokens[t.Raw] == nil {
+		return b.unverifiedEntry(t, source(), now)
 	}
-	if !e.waiting(now) {
-		if until = r.arrived.Add(glance); e.trying && !fresh && now.Before(until) {
-			return nil, nil, until
-		}
-		return nil, e.failure, answered
+	e := b.entries[t.Pod]
+	if e == nil {
+		e = b.addPod(t.Pod, b.newSession(t.Pod.Account, now), now)
 	}
-	if closes := e.windowCloses(); !e.failure.Temporary() && closes.Before(until) {
-		return nil, nil, closes
+	b.addToken(e, t)
+	return e, nil
+}
+
+// release answers a request. The caller takes it out of its entry.
+func (b *Broker) release(r *request, answer session.Answer) {
+	b.held--
+	r.answer <- answer
+}
+
+func (b *Broker) abandon(r *request) {
+	if i := slices.Index(r.entry.held, r); i >= 0 {
+		r.entry.held = slices.Delete(r.entry.held, i, i+1)
+		b.held--
 	}
-	if now.Before(until) {
-		return nil, nil, until
-	}
-	pending := *e.failure
-	pending.Pending = true
-	return nil, &pending, answered
 }

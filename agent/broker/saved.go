@@ -1,68 +1,76 @@
 package broker
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"time"
 
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/pause"
-	"podcreds.io/podcreds/internal/report"
 )
 
 // saved is a pod's file. Its tokens are there so that a restart can renew, and
-// need not have AWS judge them again.
+// need not have AWS check them again.
 type saved struct {
-	Tokens []string        `json:"tokens"`
-	Grant  *grant          `json:"grant"`
-	Last   report.Exchange `json:"last"`
+	Tokens []string `json:"tokens"`
+	session.Saved
 }
 
-const filePattern = "pod-*"
+const (
+	filePattern = "pod-*"
+	// saveDelay lets a burst of first requests have their answers before their files are written.
+	saveDelay = 250 * time.Millisecond
+)
 
 func fileName(pod token.Pod) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s", pod.Account, pod.Name, pod.UID))
 	return fmt.Sprintf("pod-%x", sum[:16])
 }
 
-// markDirty has Run bring a pod's file in line with its entry. The caller holds mu.
+// markDirty has Run bring a pod's file in line with its entry.
 func (b *Broker) markDirty(pod token.Pod) {
-	if b.config.State == nil || !b.config.caches() {
-		return
+	if b.config.State != nil {
+		b.dirty[pod] = true
+		pause.Wake(b.unsaved)
 	}
-	b.dirty[pod] = true
-	pause.Wake(b.unsaved)
+}
+
+func (b *Broker) keepSaving(ctx context.Context) {
+	for pause.For(ctx, time.Hour, b.unsaved) && pause.For(ctx, saveDelay, nil) {
+		b.save()
+	}
 }
 
 func (b *Broker) save() {
-	files := map[string]saved{}
+	files := map[token.Pod]saved{}
 	b.mu.Lock()
 	for pod := range b.dirty {
 		var file saved
 		if e := b.entries[pod]; e != nil {
-			file.Grant, file.Last = e.grant, e.last
-			for _, t := range e.tokens {
-				file.Tokens = append(file.Tokens, t.Raw)
+			if kept, ok := e.session.Saved(); ok {
+				file.Saved = kept
+				for _, t := range e.tokens {
+					file.Tokens = append(file.Tokens, t.Raw)
+				}
 			}
 		}
-		files[fileName(pod)] = file
+		files[pod] = file
 	}
 	clear(b.dirty)
 	b.mu.Unlock()
-	for name, file := range files {
-		if file.Grant == nil {
-			b.config.State.Remove(name)
+	for pod, file := range files {
+		if file.Tokens == nil {
+			b.config.State.Remove(fileName(pod))
 		} else {
-			state.Save(b.config.State, name, file)
+			state.Save(b.config.State, fileName(pod), file)
 		}
 	}
 }
 
-func (b *Broker) restore() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := b.config.Steady()
+func (b *Broker) restore(now session.Now) {
 	for _, name := range b.config.State.Names(filePattern) {
 		file, ok := state.Load[saved](b.config.State, name)
 		if !ok || !b.restorePod(name, file, now) {
@@ -72,28 +80,27 @@ func (b *Broker) restore() {
 }
 
 // restorePod takes in a file only if it is whole and all about the pod that it is named after.
-func (b *Broker) restorePod(name string, file saved, now time.Time) bool {
-	g := file.Grant
-	if !b.config.caches() || !g.valid(now) || g.Credentials == nil || g.IssuedAt.After(now) || len(file.Tokens) == 0 {
-		return false
-	}
-	tokens := make([]*token.Token, len(file.Tokens))
-	for i, raw := range file.Tokens {
+func (b *Broker) restorePod(name string, file saved, now session.Now) bool {
+	var tokens []*token.Token
+	for _, raw := range file.Tokens {
 		t, refusal := token.Parse(raw)
 		if refusal != nil || fileName(t.Pod) != name {
 			return false
 		}
-		t.Verified, tokens[i] = true, t
+		t.Verified, tokens = true, append(tokens, t)
 	}
-	var e *entry
+	if len(tokens) == 0 {
+		return false
+	}
+	pod := tokens[0].Pod
+	s, ok := session.Restore(&b.config.Policy, pod.Account, file.Saved, now)
+	if !ok {
+		return false
+	}
+	e := b.addPod(pod, s, now)
 	for _, t := range tokens {
-		e = b.podEntry(t, now)
+		b.addToken(e, t)
 	}
-	g.body = render(g.Credentials, g.Credentials.Expires)
-	e.grant, e.last, e.endedAt = g, file.Last, g.IssuedAt
-	e.firstAsked, e.windowEnd, e.confirmAt = time.Time{}, now, now.Add(settleTime)
-	e.doubted = e.account.doubts(g.Credentials)
-	delete(b.dirty, e.pod)
 	b.advance(e, now)
 	return true
 }

@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/journal"
 	"podcreds.io/podcreds/agent/metrics"
+	"podcreds.io/podcreds/agent/scheduler"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/agent/token/tokentest"
@@ -31,10 +34,19 @@ const rolePrefix = "arn:aws:iam::111122223333:role/"
 // facts are what a test sets about AWS and the watcher. Maps are keyed by account name.
 type facts struct {
 	// roles is what EKS Auth knows, and sets is what the watcher does.
-	roles    map[string]string
-	sets     map[string]association.Set
-	blind    bool
-	outage   report.Cause
+	roles map[string]string
+	sets  map[string]association.Set
+	blind bool
+	// mirrorStopped leaves the mirror readable, but not current.
+	mirrorStopped bool
+	// outage is for all of AWS. The other two are for EKS Auth alone.
+	outage, eksOutage report.Cause
+	eksSilent         bool
+	// refusals holds the answer to every call for an account.
+	refusals map[string]report.Cause
+	// versions counts the changes that EKS Auth has of each association, and ids holds any id but "a-1".
+	versions map[string]int
+	ids      map[string]string
 	latency  time.Duration
 	lifetime time.Duration
 	// perSecond, if set, throttles calls past that many in a second.
@@ -57,7 +69,7 @@ type call struct {
 type world struct {
 	*broker.Broker
 	t      *testing.T
-	policy broker.Policy
+	config broker.Config
 	dir    string
 	signer *tokentest.Signer
 	stop   func()
@@ -66,16 +78,19 @@ type world struct {
 	facts facts
 }
 
-func defaults() broker.Policy {
-	return broker.Policy{OnEKS: true, Hold: 10 * time.Second, Window: 30 * time.Second, Retention: 3 * time.Hour, MaxPods: 2000, RenewalsPerSecond: 3}
+func defaults() broker.Config {
+	return broker.Config{
+		Policy: session.Policy{OnEKS: true, Hold: 10 * time.Second, Window: 30 * time.Second, Retention: 3 * time.Hour},
+		Limits: scheduler.Defaults(3), MaxPods: 2000,
+	}
 }
 
-func inWorld(t *testing.T, policy broker.Policy, test func(*testing.T, *world)) {
+func inWorld(t *testing.T, config broker.Config, test func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, policy: policy, signer: tokentest.NewSigner(t), stop: func() {}, facts: facts{
+		w := &world{t: t, config: config, signer: tokentest.NewSigner(t), stop: func() {}, facts: facts{
 			roles: map[string]string{}, sets: map[string]association.Set{}, rejected: map[string]bool{}, tracked: map[string]bool{},
-			latency: 50 * time.Millisecond, lifetime: 6 * time.Hour,
+			versions: map[string]int{}, ids: map[string]string{}, latency: 50 * time.Millisecond, lifetime: 6 * time.Hour,
 		}}
 		w.restart()
 		defer func() { w.stop() }()
@@ -92,7 +107,8 @@ func (w *world) restart() {
 		w.t.Fatal(err)
 	}
 	w.Broker = broker.New(broker.Config{
-		Policy: w.policy, Exchanger: w, Associations: watcher{w}, Journal: journal.New(log, nil, ""), Metrics: metrics.New(),
+		Policy: w.config.Policy, Limits: w.config.Limits, MaxPods: w.config.MaxPods,
+		Exchanger: w, Associations: watcher{w}, Journal: journal.New(log, nil, ""), Metrics: metrics.New(),
 		State: dir, Steady: time.Now, Wall: w.wall,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
@@ -141,7 +157,12 @@ func (w *world) issue(ctx context.Context, t *token.Token, c *exchange.Credentia
 	var cause report.Cause
 	var latency time.Duration
 	w.with(func(f *facts) {
-		cause, latency, c.Lifetime = f.outage, f.latency, f.lifetime
+		cause, latency, c.Lifetime = cmp.Or(f.outage, f.refusals[t.Pod.Account.Name]), f.latency, f.lifetime
+		if c.Origin == association.EKS {
+			if cause = cmp.Or(cause, f.eksOutage); f.eksSilent {
+				latency = time.Hour
+			}
+		}
 		recent := 0
 		for i := len(f.calls) - 1; f.perSecond > 0 && i >= 0 && time.Since(f.calls[i].at) < time.Second; i-- {
 			if !f.calls[i].throttled {
@@ -158,7 +179,7 @@ func (w *world) issue(ctx context.Context, t *token.Token, c *exchange.Credentia
 			cause = report.NoAssociation
 		}
 		f.calls = append(f.calls, call{at: time.Now(), pod: t.Pod.Name, throttled: cause == report.Throttled})
-		c.AccessKeyID = fmt.Sprintf("%s %s %d", path.Base(c.Role), t.Pod.Name, len(f.calls))
+		c.AccessKeyID = fmt.Sprintf("%s %s %d %d", path.Base(c.Role), t.Pod.Name, len(f.calls), f.versions[t.Pod.Account.Name])
 	})
 	c.SecretAccessKey, c.SessionToken, c.Expires = "secret", "session", time.Now().Add(c.Lifetime)
 	select {
@@ -173,8 +194,10 @@ func (w *world) issue(ctx context.Context, t *token.Token, c *exchange.Credentia
 }
 
 func (w *world) EKS(ctx context.Context, t *token.Token) (*exchange.Credentials, *fault.Error) {
-	c := &exchange.Credentials{Origin: association.EKS, AssociationID: "a-1"}
-	w.with(func(f *facts) { c.Role = rolePrefix + f.roles[t.Pod.Account.Name] })
+	c := &exchange.Credentials{Origin: association.EKS}
+	w.with(func(f *facts) {
+		c.Role, c.AssociationID = rolePrefix+f.roles[t.Pod.Account.Name], cmp.Or(f.ids[t.Pod.Account.Name], "a-1")
+	})
 	return w.issue(ctx, t, c)
 }
 
@@ -195,6 +218,11 @@ func (w watcher) Get(account association.Account) (set association.Set) {
 }
 
 func (watcher) Fill(context.Context, association.Account) error { return nil }
+
+func (w watcher) MirrorCurrent(context.Context) (current bool) {
+	w.with(func(f *facts) { current = !f.mirrorStopped })
+	return current
+}
 
 func (w watcher) Track(account association.Account) {
 	w.with(func(f *facts) { f.tracked[account.Name] = true })
@@ -227,7 +255,7 @@ func newAssociation(origin association.Origin, role string) association.Associat
 	if role == "" {
 		return association.Association{}
 	}
-	return association.Association{Origin: origin, Spec: association.Spec{RoleARN: rolePrefix + "team/" + role}, ChangedAt: time.Now()}
+	return association.Association{Origin: origin, Spec: association.Spec{RoleARN: rolePrefix + "team/" + role}, ChangedAt: time.Now().UTC()}
 }
 
 func (w *world) announce(account string, change func(*association.Set)) {
@@ -299,6 +327,16 @@ func (w *world) expect(t *token.Token, want string, within time.Duration) answer
 	}
 	return a
 }
+
+// expectLife asks, and fails unless the pod gets a role at once or after a brief hold, with a short life or a long one.
+func (w *world) expectLife(t *token.Token, role string, short bool) {
+	w.t.Helper()
+	if left := time.Until(w.expect(t, role, time.Second).expires); left < 14*time.Minute || short != (left <= 15*time.Minute+time.Second) {
+		w.t.Errorf("%s was told that %s lasts %s", t.Pod.Name, role, left)
+	}
+}
+
+const short, long = true, false
 
 // each runs n functions at once and waits for them.
 func each(n int, do func(i int)) {

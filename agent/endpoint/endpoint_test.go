@@ -18,6 +18,7 @@ import (
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/journal"
 	"podcreds.io/podcreds/agent/metrics"
+	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/agent/token/tokentest"
 	"podcreds.io/podcreds/internal/association"
@@ -34,6 +35,7 @@ func (willing) Get(association.Account) association.Set         { return associa
 func (willing) Fill(context.Context, association.Account) error { return nil }
 func (willing) Track(association.Account)                       {}
 func (willing) Untrack(association.Account)                     {}
+func (willing) MirrorCurrent(context.Context) bool              { return true }
 
 func (willing) EKS(context.Context, *token.Token) (*exchange.Credentials, *fault.Error) {
 	return &exchange.Credentials{Origin: association.EKS, SessionToken: strings.Repeat("s", 1200), Lifetime: 6 * time.Hour}, nil
@@ -55,7 +57,7 @@ func cachedRequest(t testing.TB) func() {
 	log, signer, meters := slog.New(slog.DiscardHandler), tokentest.NewSigner(t), metrics.New()
 	keys, records := token.NewKeys(signer, nil, log), journal.New(log, nil, "")
 	b := broker.New(broker.Config{
-		Policy:    broker.Policy{OnEKS: true, Hold: time.Minute, Retention: time.Hour, MaxPods: 1, RenewalsPerSecond: 1},
+		Policy: session.Policy{OnEKS: true, Hold: time.Minute, Retention: time.Hour}, MaxPods: 1,
 		Exchanger: willing{}, Associations: willing{}, Journal: records, Metrics: meters, Steady: time.Now, Wall: time.Now,
 	})
 	var group sync.WaitGroup

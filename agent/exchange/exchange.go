@@ -1,5 +1,5 @@
 // Package exchange trades a pod's token for role credentials, with EKS Auth or
-// STS. It makes one try per call: retries and their budget belong to the broker.
+// STS. It makes one try per call: retries belong to package session, and their budget to package scheduler.
 package exchange
 
 import (

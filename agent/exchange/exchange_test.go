@@ -96,6 +96,24 @@ func TestEKSAuthsErrors(t *testing.T) {
 	}
 }
 
+func TestSTSsErrors(t *testing.T) {
+	for _, c := range []struct {
+		code, message string
+		want          report.Cause
+	}{
+		{"InvalidIdentityToken", "No OpenIDConnect provider found in your account", report.TokenRejected},
+		{"InvalidIdentityToken", "Couldn't retrieve verification key from your identity provider", report.UpstreamUnavailable},
+		{"IDPCommunicationError", "", report.UpstreamUnavailable},
+		{"AccessDenied", "", report.TrustRefused},
+	} {
+		aws := &canned{status: http.StatusBadRequest, body: fmt.Sprintf("<ErrorResponse><Error><Code>%s</Code><Message>%s</Message></Error></ErrorResponse>", c.code, c.message)}
+		_, failure := aws.client("eu-west-1").Declared(t.Context(), podToken(), association.Spec{RoleARN: "arn:aws:iam::111122223333:role/app"})
+		if failure == nil || failure.Cause != c.want {
+			t.Errorf("%s %q: got %+v, want %s", c.code, c.message, failure, c.want)
+		}
+	}
+}
+
 func TestLifetimeIsOnAWSsClockAndSecretsDoNotPrint(t *testing.T) {
 	awsNow := time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC)
 	aws := &canned{status: http.StatusOK, header: http.Header{"Date": {awsNow.Format(http.TimeFormat)}}, body: fmt.Sprintf(`{

@@ -71,6 +71,10 @@ func (c call) classify(code, message string, status int) report.Cause {
 		}
 		return report.TokenExpired
 	case "InvalidTokenException", "InvalidIdentityToken", "IDPRejectedClaim":
+		// STS has one code for a bad token and for its own failure to fetch the issuer's keys.
+		if strings.Contains(message, "retrieve") && strings.Contains(message, "verification key") {
+			return report.UpstreamUnavailable
+		}
 		return report.TokenRejected
 	case "UnrecognizedClientException", "InvalidSignatureException", "InvalidClientTokenId", "IncompleteSignatureException":
 		if signedByNode {

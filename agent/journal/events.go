@@ -61,7 +61,7 @@ func (j *Journal) enqueue(pod token.Pod, kind, reason, message string) {
 		return
 	}
 	if old := j.unwritten[pod]; old != nil && old.Reason != reason {
-		delete(j.told[pod], report.Cause(old.Reason))
+		delete(j.reported[pod], report.Cause(old.Reason))
 	}
 	if len(j.unwritten) >= maxUnwritten {
 		oldest, _ := j.first(time.Time.Before)

@@ -26,8 +26,8 @@ const (
 	maxRemembered = 4096
 )
 
-// told is when a pod last got an Event for each cause.
-type told map[report.Cause]time.Time
+// reported is when a pod last got an Event for each cause.
+type reported map[report.Cause]time.Time
 
 // Journal is safe for concurrent use and never waits for the API server.
 type Journal struct {
@@ -39,8 +39,8 @@ type Journal struct {
 	// lines limits the audit lines about bad requests, which any pod can send at will.
 	lines *rate.Limiter
 
-	mu   sync.Mutex
-	told map[token.Pod]told
+	mu       sync.Mutex
+	reported map[token.Pod]reported
 	// unwritten holds each pod's latest Event until the API server has it.
 	unwritten map[token.Pod]*event
 	skipped   int
@@ -50,7 +50,7 @@ type Journal struct {
 func New(log *slog.Logger, client *kube.Client, node string) *Journal {
 	return &Journal{
 		log: log, client: client, node: node,
-		queued: make(chan struct{}, 1), lines: rate.NewLimiter(1, 50), told: map[token.Pod]told{}, unwritten: map[token.Pod]*event{},
+		queued: make(chan struct{}, 1), lines: rate.NewLimiter(1, 50), reported: map[token.Pod]reported{}, unwritten: map[token.Pod]*event{},
 	}
 }
 
@@ -75,9 +75,9 @@ func (j *Journal) Issued(pod token.Pod, credentials *exchange.Credentials, renew
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !renewal && j.told[pod] != nil {
-		// The next refusal is news again, so that a pod's latest Event stays true.
-		delete(j.told, pod)
+	if !renewal && j.reported[pod] != nil {
+		// The next refusal gets an Event again, so that a pod's latest Event stays true.
+		delete(j.reported, pod)
 		j.enqueue(pod, "Normal", report.ReasonRecovered, "service account "+pod.Account.String()+" now has credentials for "+credentials.Role)
 	}
 }
@@ -118,20 +118,20 @@ func (j *Journal) RenewalFailed(pod token.Pod, failure *fault.Error) {
 func (j *Journal) Forget(pod token.Pod) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	delete(j.told, pod)
+	delete(j.reported, pod)
 }
 
 func (j *Journal) warnPod(pod token.Pod, refusal *fault.Error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.told[pod] == nil {
-		if len(j.told) >= maxRemembered {
+	if j.reported[pod] == nil {
+		if len(j.reported) >= maxRemembered {
 			return
 		}
-		j.told[pod] = told{}
+		j.reported[pod] = reported{}
 	}
-	if time.Since(j.told[pod][refusal.Cause]) >= repeatAfter {
-		j.told[pod][refusal.Cause] = time.Now()
+	if time.Since(j.reported[pod][refusal.Cause]) >= repeatAfter {
+		j.reported[pod][refusal.Cause] = time.Now()
 		j.enqueue(pod, "Warning", string(refusal.Cause), refusal.Error())
 	}
 }
@@ -139,7 +139,7 @@ func (j *Journal) warnPod(pod token.Pod, refusal *fault.Error) {
 func (j *Journal) prune() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	maps.DeleteFunc(j.told, func(_ token.Pod, causes told) bool {
+	maps.DeleteFunc(j.reported, func(_ token.Pod, causes reported) bool {
 		maps.DeleteFunc(causes, func(_ report.Cause, at time.Time) bool { return time.Since(at) > 2*repeatAfter })
 		return len(causes) == 0
 	})

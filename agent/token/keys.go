@@ -89,7 +89,7 @@ func (k *Keys) Run(ctx context.Context) {
 	for k.reader != nil {
 		err := k.update(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			k.log.Warn("cannot read the cluster's signing keys; AWS judges the tokens that saved keys cannot", "error", err)
+			k.log.Warn("cannot read the cluster's signing keys; AWS checks the tokens that saved keys cannot", "error", err)
 		}
 		failing = err != nil
 		next := refreshEvery

@@ -24,7 +24,7 @@ type Verifier struct {
 }
 
 // Verify refuses a token that is certainly no good here, expiry aside. One that
-// the keys cannot judge comes back with Verified unset, for AWS to judge.
+// the keys cannot check comes back with Verified unset, for AWS to check.
 func (v *Verifier) Verify(ctx context.Context, raw string) (*Token, *fault.Error) {
 	p, refusal := parse(raw)
 	if refusal != nil {

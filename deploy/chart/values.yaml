@@ -46,6 +46,8 @@ agent:
   probePort: 2713
   metricsPort: 2715
   maxSurge: 10%
+  # Takes effect on Kubernetes 1.36 and later.
+  ownNodePodsOnly: true
   resources:
     requests:
       cpu: 5m

@@ -10,10 +10,12 @@ import (
 	"sync"
 )
 
-// Limits bound the open connections. A connection past one is let in, and an old
-// one of the greediest address is closed instead, so a flood costs only its source.
+// Limits bound the open connections. A connection past one is let in, and the address with
+// the most connections loses the one that has been idle longest, so a flood costs only its source.
 type Limits struct {
 	PerSource, Total int
+	// The first ReservedPerSource connections of each address, up to Reserved in all, do not count towards Total.
+	ReservedPerSource, Reserved int
 }
 
 // source holds one address's connections, least recently used first.
@@ -38,6 +40,8 @@ type Limiter struct {
 	mu      sync.Mutex
 	open    map[net.Conn]*connection
 	sources map[netip.Addr]*source
+	// reserved counts the connections within their address's ReservedPerSource.
+	reserved int
 }
 
 // NewLimiter returns a Limiter for one server.
@@ -87,7 +91,7 @@ func (c *Limiter) add(conn net.Conn) net.Conn {
 	tcp, _ := conn.RemoteAddr().(*net.TCPAddr)
 	address := tcp.AddrPort().Addr()
 	var evicted net.Conn
-	if victim := c.greediest(address); victim != nil {
+	if victim := c.payer(address); victim != nil {
 		from := &victim.quiet
 		if from.Len() == 0 {
 			from = &victim.busy
@@ -100,17 +104,24 @@ func (c *Limiter) add(conn net.Conn) net.Conn {
 		s = &source{address: address}
 		c.sources[address] = s
 	}
+	if s.len() < c.limits.ReservedPerSource {
+		c.reserved++
+	}
 	c.open[conn] = &connection{source: s, in: &s.quiet, element: s.quiet.PushBack(conn)}
 	return evicted
 }
 
-// greediest returns the source that pays for one more connection from address, or nil if there is room.
-func (c *Limiter) greediest(address netip.Addr) *source {
-	if own := c.sources[address]; own != nil && own.len() >= c.limits.PerSource {
+// payer returns the source that pays for one more connection from address, or nil if there is room.
+func (c *Limiter) payer(address netip.Addr) *source {
+	own, reserved := c.sources[address], c.reserved
+	if own != nil && own.len() >= c.limits.PerSource {
 		return own
 	}
+	if own == nil || own.len() < c.limits.ReservedPerSource {
+		reserved++
+	}
 	var most *source
-	if len(c.open) >= c.limits.Total {
+	if len(c.open)-min(reserved, c.limits.Reserved) >= c.limits.Total {
 		for _, s := range c.sources {
 			if most == nil || s.len() > most.len() {
 				most = s
@@ -124,6 +135,9 @@ func (c *Limiter) remove(conn net.Conn) {
 	known := c.open[conn]
 	delete(c.open, conn)
 	known.in.Remove(known.element)
+	if known.source.len() < c.limits.ReservedPerSource {
+		c.reserved--
+	}
 	if known.source.len() == 0 {
 		delete(c.sources, known.source.address)
 	}

@@ -1,8 +1,10 @@
 package connections
 
 import (
+	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -16,7 +18,7 @@ type fakeConn struct {
 func (c *fakeConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(c.source)} }
 func (c *fakeConn) Close() error         { c.closed = true; return nil }
 
-func TestTheGreediestAddressMakesRoomWithItsIdlestConnection(t *testing.T) {
+func TestTheAddressWithTheMostConnectionsLosesItsLongestIdleOne(t *testing.T) {
 	c := NewLimiter(Limits{PerSource: 3, Total: 5})
 	var all []*fakeConn
 	open := func(source string, states ...http.ConnState) {
@@ -50,5 +52,28 @@ func TestTheGreediestAddressMakesRoomWithItsIdlestConnection(t *testing.T) {
 	}
 	if len(c.open)+len(c.sources) > 0 {
 		t.Error("closed connections left something behind")
+	}
+}
+
+func TestReservedConnectionsOutlastAFloodAndAreBounded(t *testing.T) {
+	c := NewLimiter(Limits{PerSource: 50, Total: 10, ReservedPerSource: 2, Reserved: 200})
+	open := func(source int) *fakeConn {
+		conn := &fakeConn{source: fmt.Sprintf("10.0.%d.%d", source/250, source%250)}
+		c.Track(conn, http.StateNew)
+		return conn
+	}
+	var kept []*fakeConn
+	for source := range 99 {
+		kept = append(kept, open(source), open(source))
+		open(999)
+	}
+	if i := slices.IndexFunc(kept, func(conn *fakeConn) bool { return conn.closed }); i >= 0 || c.Count() != 210 {
+		t.Errorf("connection %d was closed, and %d are open", i, c.Count())
+	}
+	for source := range 500 {
+		open(1000 + source)
+	}
+	if c.Count() != 210 {
+		t.Errorf("%d are open", c.Count())
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +28,9 @@ type CacheConfig[W Object, V comparable] struct {
 	Log    *slog.Logger
 	// Keep reduces an object to what is worth holding. False treats it as absent.
 	Keep func(*W) (V, bool)
-	// OnChange, if set, is called with no lock held after a key appears, goes or
-	// gets another value. Calls may overlap, so read the value with Get.
+	// OnChange, if set, is called with no lock held after a key appears, goes or gets
+	// another value, and after a tracked key becomes known or unknown.
+	// Calls may overlap, so read the value with Get.
 	OnChange func(Key)
 	// ListUpTo, if above zero, is the largest collection that is listed. Of a
 	// larger one the cache holds only tracked keys, each read on its own.
@@ -46,12 +48,13 @@ type Watch interface {
 
 // Cache follows a collection through a client-go reflector.
 type Cache[V comparable] struct {
-	source   source[V]
-	resource Resource
-	log      *slog.Logger
-	onChange func(Key)
-	optional bool
-	synced   chan struct{}
+	source     source[V]
+	resource   Resource
+	log        *slog.Logger
+	onChange   func(Key)
+	optional   bool
+	synced     chan struct{}
+	markSynced func()
 
 	mu     sync.RWMutex
 	values map[Key]V
@@ -78,6 +81,7 @@ func NewCache[W Object, V comparable](config CacheConfig[W, V]) *Cache[V] {
 		tracked:  map[Key]bool{},
 		lostAt:   time.Now(),
 	}
+	cache.markSynced = sync.OnceFunc(func() { close(cache.synced) })
 	if cache.onChange == nil {
 		cache.onChange = func(Key) {}
 	}
@@ -92,7 +96,7 @@ func (c *Cache[V]) Get(key Key) (V, Presence) {
 	switch {
 	case ok:
 		return value, Present
-	case c.whole || c.tracked[key]:
+	case c.knows(key):
 		return value, Absent
 	}
 	return value, Unknown
@@ -152,9 +156,10 @@ func (c *Cache[V]) Fill(ctx context.Context, key Key) error {
 	return nil
 }
 
-// put reports whether the key's value changed. The caller holds mu.
+// put reports whether Get now has another answer for the key. The caller holds mu.
 func (c *Cache[V]) put(next *item[V]) bool {
 	key := next.meta.Key()
+	wasKnown := c.knows(key)
 	if _, tracked := c.tracked[key]; tracked {
 		c.tracked[key] = true
 	} else if !c.whole {
@@ -166,7 +171,43 @@ func (c *Cache[V]) put(next *item[V]) bool {
 	} else {
 		delete(c.values, key)
 	}
-	return had != next.present || had && before != next.value
+	return !wasKnown || had != next.present || had && before != next.value
+}
+
+// knows reports whether a key that is not in values is absent. The caller holds mu.
+func (c *Cache[V]) knows(key Key) bool { return c.whole || c.tracked[key] }
+
+// replace takes in a listing. One with no version and no values makes every key unknown.
+func (c *Cache[V]) replace(next listing[V]) {
+	c.mu.Lock()
+	changed := map[Key]bool{}
+	for key, value := range next.values {
+		if _, tracked := c.tracked[key]; !tracked && !next.whole {
+			delete(next.values, key)
+		} else if before, had := c.values[key]; !had || before != value {
+			changed[key] = true
+		}
+	}
+	for key := range c.values {
+		if _, kept := next.values[key]; !kept {
+			changed[key] = true
+		}
+	}
+	for key := range c.tracked {
+		known := next.whole || slices.Contains(next.read, key)
+		if known != c.knows(key) {
+			changed[key] = true
+		}
+		c.tracked[key] = known
+	}
+	c.values, c.whole = next.values, next.whole
+	c.mu.Unlock()
+	if next.version != "" {
+		c.markSynced()
+	}
+	for key := range changed {
+		c.onChange(key)
+	}
 }
 
 // Synced is closed after the first listing.
@@ -204,6 +245,10 @@ func (c *Cache[V]) observe(ctx context.Context, err error) {
 		c.lostAt = time.Time{}
 	}
 	c.mu.Unlock()
+	// A collection whose CRD is gone is not empty: nothing can be known about it.
+	if apierrors.IsNotFound(err) {
+		c.replace(listing[V]{values: map[Key]V{}})
+	}
 	switch {
 	case err == nil && before != nil:
 		c.log.Info("watching", "resource", c.resource.String())

@@ -98,35 +98,8 @@ func (r *reflected[V]) Watch(options metav1.ListOptions) (watch.Interface, error
 }
 
 func (r *reflected[V]) Replace([]any, string) error {
-	c, next := r.cache, r.pending
+	r.cache.replace(r.pending)
 	r.pending = listing[V]{}
-	c.mu.Lock()
-	var changed []Key
-	for key, value := range next.values {
-		if _, tracked := c.tracked[key]; !tracked && !next.whole {
-			delete(next.values, key)
-		} else if before, had := c.values[key]; !had || before != value {
-			changed = append(changed, key)
-		}
-	}
-	for key := range c.values {
-		if _, kept := next.values[key]; !kept {
-			changed = append(changed, key)
-		}
-	}
-	for key := range c.tracked {
-		c.tracked[key] = next.whole || slices.Contains(next.read, key)
-	}
-	c.values, c.whole = next.values, next.whole
-	c.mu.Unlock()
-	select {
-	case <-c.synced:
-	default:
-		close(c.synced)
-	}
-	for _, key := range changed {
-		c.onChange(key)
-	}
 	return nil
 }
 

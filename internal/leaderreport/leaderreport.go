@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"time"
 
+	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
 // The leader publishes a Webhook as JSON in an annotation of its Lease, with
 // every renewal. The Lease's renewTime tells how fresh it is.
 const (
-	Lease      = "podcreds-webhook"
-	Annotation = "podcreds.io/report"
+	Lease      = report.LeaderLease
+	Annotation = report.LeaderAnnotation
 )
 
 // Webhook is the leading replica's view of itself.
@@ -49,9 +50,9 @@ type Mirror struct {
 
 // Parse reads the annotations of the leader's Lease.
 func Parse(annotations map[string]string) (*Webhook, error) {
-	report := &Webhook{Wiring: wiring.Defaults()}
-	if err := json.Unmarshal([]byte(annotations[Annotation]), report); err != nil {
+	parsed := &Webhook{Wiring: wiring.Defaults()}
+	if err := json.Unmarshal([]byte(annotations[Annotation]), parsed); err != nil {
 		return nil, fmt.Errorf("read the annotation %s: %w", Annotation, err)
 	}
-	return report, nil
+	return parsed, nil
 }

@@ -6,3 +6,9 @@ const (
 	ReasonNotWired   = "NotWired"
 	ReasonRepaired   = "EvictedForRepair"
 )
+
+// The webhook's leader publishes its report in this annotation of this Lease. Package leaderreport has the type.
+const (
+	LeaderLease      = "podcreds-webhook"
+	LeaderAnnotation = "podcreds.io/report"
+)

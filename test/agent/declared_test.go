@@ -158,3 +158,14 @@ func TestABadAssociationIsRejectedAtApplyTime(t *testing.T) {
 		}
 	}
 }
+
+func TestWhileEKSAuthIsDownOnlyACurrentMirrorLetsSTSServe(t *testing.T) {
+	t.Parallel()
+	s := stack.New(t, stack.Config{AWS: func(s *awsemu.Settings) { s.EKSAuth.Outage = awsemu.Unavailable }})
+	n := newNode(t, s, stack.Options{Flags: []string{"--hold=1s"}})
+	n.Succeed(s.Declare(t.Context(), n.namespace, "app", n.trusted("declared")))
+	_, token := n.pod("app", "")
+	n.expect(token, "503 UpstreamUnavailable")
+	n.Webhook(stack.Options{})
+	n.await(token, "declared")
+}

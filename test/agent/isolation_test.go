@@ -60,7 +60,7 @@ func TestANewPodWithAnOldNameGetsOnlyItsOwnRole(t *testing.T) {
 	n.await(oldToken, "403 PodGone")
 }
 
-// withoutKeys keeps the cluster's keys from an agent, so that AWS has to judge every token.
+// withoutKeys keeps the cluster's keys from an agent, so that AWS has to check every token.
 func withoutKeys(p *stack.Program) {
 	p.Link.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/openid/v1/jwks" {
@@ -72,7 +72,7 @@ func withoutKeys(p *stack.Program) {
 
 func TestBadTokensGetNothing(t *testing.T) {
 	t.Parallel()
-	for name, before := range map[string]func(*stack.Program){"judged here": nil, "judged by AWS": withoutKeys} {
+	for name, before := range map[string]func(*stack.Program){"checked here": nil, "checked by AWS": withoutKeys} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			testBadTokens(t, newNode(t, shared, stack.Options{Before: before, Flags: []string{"--hold=2s"}}), before == nil)
@@ -96,7 +96,8 @@ func testBadTokens(t *testing.T, n *node, hasKeys bool) {
 	far := n.Pod(stack.NewPod(n.namespace, "far", "app"))
 	noNodeClaim := n.claims(far)
 	noNodeClaim.Kubernetes.Node.Name = ""
-	unseen, unseenToken := n.podOf("unseen", "app")
+	// The deleted pods are the last of their service accounts, so their tokens have no grace.
+	unseen, unseenToken := n.pod("unseen", "app-role")
 	n.Succeed(shared.DeletePod(t.Context(), unseen))
 	bad := map[string]struct{ token, code string }{
 		"forged":            {forger.Sign(t, n.claims(pod)), "TokenRejected"},
@@ -112,7 +113,7 @@ func testBadTokens(t *testing.T, n *node, hasKeys bool) {
 	if hasKeys {
 		n.awaitKeys()
 	}
-	// The agent serves a deleted pod for as long as the news takes to reach it.
+	// The agent serves a deleted pod for as long as the event takes to reach it.
 	n.await(unseenToken, "403 PodGone")
 	n.await(bad["other node, quiet"].token, "403 WrongNode")
 	tryAll := func(phase string) {
@@ -127,7 +128,7 @@ func testBadTokens(t *testing.T, n *node, hasKeys bool) {
 
 	n.await(good, "app-role")
 	n.await(with(func(*tokentest.Claims) {}), "app-role")
-	deleted, deletedToken := n.podOf("deleted", "app")
+	deleted, deletedToken := n.pod("deleted", "app-role")
 	n.await(deletedToken, "app-role")
 	n.upstreamDown()
 	n.Succeed(shared.DeletePod(t.Context(), deleted))
@@ -150,18 +151,24 @@ func TestAPodIsServedUntilItIsGone(t *testing.T) {
 	n := newNode(t, shared, stack.Options{})
 	pods := shared.Client.CoreV1().Pods(n.namespace)
 	terminating, terminatingToken := n.pod("app", "app-role")
-	finished, finishedToken := n.podOf("job", "app")
+	finished, finishedToken := n.pod("job", "app-role")
+	shares, sharedToken := n.podOf("shares", "app")
+	n.expect(sharedToken, "app-role")
+	n.Succeed(shared.DeletePod(t.Context(), shares))
 	n.expect(finishedToken, "app-role")
 
 	n.Succeed(pods.Delete(t.Context(), terminating.Name, *metav1.NewDeleteOptions(600)))
 	finished.Status.Phase = corev1.PodSucceeded
 	_, err := pods.UpdateStatus(t.Context(), finished, metav1.UpdateOptions{})
 	n.Succeed(err)
-	// One watch brings both changes, in order.
+	// One watch brings all changes, in order.
 	n.await(finishedToken, "403 PodGone")
 	n.expect(terminatingToken, "app-role")
+	// A CSI driver goes on using a deleted pod's token for the other pods of its service account.
+	n.expect(sharedToken, "app-role")
 	n.Succeed(shared.DeletePod(t.Context(), terminating))
 	n.await(terminatingToken, "403 PodGone")
+	n.expect(sharedToken, "403 PodGone")
 	n.awaitMetric("podcreds_agent_cached_pods", is(0))
 	if logs := n.agent.Logs(); strings.Contains(logs, `"ERROR"`) || strings.Contains(logs, `"WARN"`) {
 		t.Errorf("pods that end are nothing to warn about:\n%s", logs)

@@ -126,6 +126,22 @@ func TestAFloodCostsOtherPodsNothing(t *testing.T) {
 	}
 }
 
+func TestEveryPodOfTheLargestNodeKeepsTwoConnections(t *testing.T) {
+	const pods = 737
+	n := capped(t)
+	_, token := n.pod("app", "app-role")
+	for i := range 2 * pods {
+		client := n.agent.From(stack.Source(i / 2))
+		t.Cleanup(client.HTTP.CloseIdleConnections)
+		if reply, err := client.Fetch(t.Context(), token); err != nil || !reply.OK() {
+			t.Fatalf("got %s, %v", reply, err)
+		}
+	}
+	if open := n.metric("podcreds_agent_connections"); open < 2*pods {
+		t.Errorf("%d connections are open", open)
+	}
+}
+
 // liveHeap scrapes until that has caused three collections, which empty the pools too, and returns the least heap seen.
 func (n *node) liveHeap() int {
 	collections := func(scrape stack.Metrics) uint64 {
@@ -142,7 +158,9 @@ func (n *node) liveHeap() int {
 	return 0
 }
 
+// The ceiling on calls paces this one, so it can run beside the others.
 func TestTenThousandPodsLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
 	n := capped(t)
 	_, resident := n.pod("app", "app-role")
 	signer, client := tokentest.SignerOf(t, shared.SigningKey()), n.agent.From(stack.Source(1))

@@ -155,7 +155,7 @@ func (n *node) awaitMetric(name string, ok func(int) bool, labels ...string) {
 
 func is(want int) func(int) bool { return func(got int) bool { return got == want } }
 
-// awaitKeys waits until the agent judges tokens itself.
+// awaitKeys waits until the agent checks tokens itself.
 func (n *node) awaitKeys() {
 	n.t.Helper()
 	wait.For(n.t, "the agent to have the keys", func() error {

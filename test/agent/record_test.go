@@ -29,6 +29,18 @@ func (n *node) audit(action string) (records []auditRecord) {
 	return records
 }
 
+// awaitAudit waits for records, which are written after the request has its answer.
+func (n *node) awaitAudit(action string, count int) (records []auditRecord) {
+	n.t.Helper()
+	wait.For(n.t, "audit records", func() error {
+		if records = n.audit(action); len(records) < count {
+			return fmt.Errorf("they are %+v", records)
+		}
+		return nil
+	})
+	return records
+}
+
 func (n *node) awaitEvents(pod *corev1.Pod, reasons ...string) (events []corev1.Event) {
 	n.t.Helper()
 	wait.For(n.t, "Events", func() (err error) {
@@ -51,6 +63,7 @@ func TestCountersAndAuditMatchAScriptedRun(t *testing.T) {
 	n.awaitKeys()
 	pod, token := n.pod("app", "app-role")
 	first := n.expect(token, "app-role")
+	n.awaitAudit("issue", 1)
 	lines := strings.Count(n.agent.Logs(), "\n")
 	for range 9 {
 		n.expect(token, "app-role")
@@ -99,7 +112,7 @@ func TestCountersAndAuditMatchAScriptedRun(t *testing.T) {
 		Msg: "audit", Action: "issue", Namespace: n.namespace, Pod: "app", PodUID: string(pod.UID), ServiceAccount: "app",
 		Role: awsemu.RoleARN("app-role"), AccessKeyID: first.AccessKeyID, RequestID: call.RequestID,
 	}
-	if issues := n.audit("issue"); len(issues) != 2 || issues[0] != issued || len(n.audit("refusal")) != 4 {
+	if issues := n.awaitAudit("issue", 2); len(issues) != 2 || issues[0] != issued || len(n.audit("refusal")) != 4 {
 		t.Errorf("want 2 issues, the first %+v, and 4 refusals:\n%s", issued, n.agent.Logs())
 	}
 }
@@ -121,12 +134,9 @@ func TestARefusalSaysHowToFixItOnceInAnEvent(t *testing.T) {
 	shared.AWS.Associate(n.namespace, "app", "app-role")
 	n.await(token, "app-role")
 	n.awaitEvents(pod, "NoAssociation", "CredentialsIssued")
-	wait.For(t, "a renewal's record", func() error {
-		if renewals := n.audit("renewal"); len(renewals) == 0 || renewals[0].AccessKeyID == "" {
-			return fmt.Errorf("they are %+v", renewals)
-		}
-		return nil
-	})
+	if renewals := n.awaitAudit("renewal", 1); renewals[0].AccessKeyID == "" {
+		t.Errorf("the renewals are %+v", renewals)
+	}
 	shared.AWS.Dissociate(n.namespace, "app")
 	n.await(token, "403 NoAssociation")
 	n.awaitEvents(pod, "NoAssociation", "CredentialsIssued", "NoAssociation")

@@ -122,7 +122,7 @@ func TestAListingThatBreaksOffRemovesNothing(t *testing.T) {
 	n.await(token, "changed")
 }
 
-func TestItServesWithoutTheCRDsAndNoticesThemLater(t *testing.T) {
+func TestItServesBeforeTheCRDsComeAndAfterTheyGo(t *testing.T) {
 	t.Parallel()
 	s := stack.New(t, stack.Config{ControlPlane: controlplane.Config{NoCRDs: true}})
 	n := newNode(t, s, stack.Options{})
@@ -132,6 +132,20 @@ func TestItServesWithoutTheCRDsAndNoticesThemLater(t *testing.T) {
 	n.Succeed(s.InstallCRDs(t.Context()))
 	n.Succeed(s.Declare(t.Context(), n.namespace, "app", n.trusted("declared")))
 	n.await(declared, "declared")
+
+	n.Succeed(s.Mirror(t.Context(), s.AWS.Associate(n.namespace, "mirrored", "from-eks")))
+	_, mirrored := n.pod("mirrored", "")
+	n.awaitMetric("podcreds_watch_stale_seconds", is(0), "resource=mirroredassociations")
+	n.expect(mirrored, "from-eks")
+	n.Succeed(s.Client.RESTClient().Delete().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/mirroredassociations.podcreds.io").Do(t.Context()).Error())
+	staleFor := func(seconds int) int {
+		n.awaitMetric("podcreds_watch_stale_seconds", func(got int) bool { return got >= seconds }, "resource=mirroredassociations")
+		n.expect(mirrored, "from-eks")
+		return n.calls("mirrored")
+	}
+	if before, after := staleFor(3), staleFor(8); after != before {
+		t.Errorf("%d calls in 5 s with no mirror", after-before)
+	}
 }
 
 func TestACrashInAnOutageLosesNothing(t *testing.T) {

@@ -46,6 +46,7 @@ func TestSoak(t *testing.T) {
 	w.stopLoad()
 	w.referee.summarize()
 	w.searchForSecrets()
+	w.checkDeleted()
 }
 
 func named(names ...string) []fault {

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
@@ -144,12 +146,18 @@ func (w *world) awaitNewcomer(a awsemu.Association) {
 	})
 }
 
-// checkSettled waits for what takes longer than a round: changed roles, and the refusal of deleted pods.
+// checkSettled waits for what takes longer than a round: changed roles.
 func (w *world) checkSettled() {
 	w.referee.setScene("no fault")
 	took := wait.For(w.t, "every pod to have its present role", func() error {
 		return w.everyPod(func(p podState) bool { return p.role == w.roles[p.account] })
 	})
+	w.t.Logf("all roles were current %.1f s after the last round", took.Seconds())
+}
+
+// checkDeleted first deletes the remaining pods, since a token has a grace while its service account has one.
+func (w *world) checkDeleted() {
+	w.must.Succeed(w.Client.CoreV1().Pods(namespace).DeleteCollection(w.t.Context(), *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
 	deleted := 0
 	for name, token := range w.deletedTokens.Range {
 		deleted++
@@ -163,5 +171,5 @@ func (w *world) checkSettled() {
 	if deleted == 0 {
 		w.t.Error("no pod was deleted")
 	}
-	w.t.Logf("all roles were current %.1f s after the last round, and %d deleted pods are refused", took.Seconds(), deleted)
+	w.t.Logf("%d deleted pods are refused", deleted)
 }

@@ -28,6 +28,7 @@ extraCACertificates: |
   AAAA
   -----END CERTIFICATE-----
 agent:
+  ownNodePodsOnly: false
   enabled: true
   port: 2780
   probePort: 3713

@@ -1,4 +1,4 @@
-package broker
+package session
 
 import (
 	"encoding/json"
@@ -13,15 +13,15 @@ const (
 	reserve = 20 * time.Minute
 	// margin is the least life that credentials need to be worth sending.
 	margin = time.Second
-	// doubtedLife is the expiry that a pod is told while its role may be about to
+	// staleLife is the expiry that a pod is told while its role may be about to
 	// change, so that its SDK asks again soon and does not keep the old role for hours.
-	doubtedLife = 15 * time.Minute
+	staleLife = 15 * time.Minute
 )
 
 // grant is a pod's credentials, with their times on the steady clock. It does not change.
 type grant struct {
 	Credentials *exchange.Credentials `json:"credentials"`
-	// IssuedAt is when the try began, so Deadline errs early.
+	// IssuedAt is when the call was sent, so Deadline errs early.
 	IssuedAt time.Time `json:"issuedAt"`
 	Deadline time.Time `json:"deadline"`
 	RenewAt  time.Time `json:"renewAt"`
@@ -29,15 +29,15 @@ type grant struct {
 	body []byte
 }
 
-func newGrant(credentials *exchange.Credentials, began time.Time, retention time.Duration, jitter float64) *grant {
+func newGrant(credentials *exchange.Credentials, sentAt time.Time, retention time.Duration, jitter float64) *grant {
 	life := credentials.Lifetime
 	keep := min(retention, max(life-reserve, life/2))
 	return &grant{
 		Credentials: credentials,
-		IssuedAt:    began,
-		Deadline:    began.Add(life),
+		IssuedAt:    sentAt,
+		Deadline:    sentAt.Add(life),
 		// Up to a quarter early, so that pods that start together do not renew together.
-		RenewAt: began.Add(keep - scale(keep, jitter/4)),
+		RenewAt: sentAt.Add(keep - scale(keep, jitter/4)),
 		body:    render(credentials, credentials.Expires),
 	}
 }
@@ -47,9 +47,12 @@ func scale(d time.Duration, factor float64) time.Duration { return time.Duration
 // valid is false for a nil grant.
 func (g *grant) valid(now time.Time) bool { return g != nil && g.Deadline.Sub(now) > margin }
 
-// shortBody is the answer with at most doubtedLife to run.
-func (g *grant) shortBody(now time.Time) []byte {
-	excess := max(g.Deadline.Sub(now)-doubtedLife, 0)
+// overdueAt is halfway from the renewal to the end.
+func (g *grant) overdueAt() time.Time { return g.RenewAt.Add(g.Deadline.Sub(g.RenewAt) / 2) }
+
+// staleBody is the answer with at most staleLife to run.
+func (g *grant) staleBody(now time.Time) []byte {
+	excess := max(g.Deadline.Sub(now)-staleLife, 0)
 	return render(g.Credentials, g.Credentials.Expires.Add(-excess))
 }
 

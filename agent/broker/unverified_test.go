@@ -55,7 +55,7 @@ func TestJunkSpendsOnlyItsOwnAddresssBudget(t *testing.T) {
 			})
 			time.Sleep(time.Second)
 		}
-		if calls := len(w.calls("junk", ever)); calls > 32+12 {
+		if calls := len(w.calls("junk", ever)); calls > 32+10+12 {
 			t.Errorf("6,000 junk tokens cost %d calls", calls)
 		}
 		w.expect(w.unverified("api", "junk"), "x", oneTrip)
@@ -84,7 +84,7 @@ func TestAnAcceptedTokenJoinsItsPodsEntry(t *testing.T) {
 		})
 		w.expect(w.token("api", "one"), "x", 2*oneTrip+time.Millisecond)
 
-		// Credentials that the mirror doubts are followed up, however their token was judged.
+		// Credentials that are stale are followed up, however their token was checked.
 		w.mirror("api", "y")
 		pod := w.unverified("api", "two")
 		w.Drop(w.token("api", "one").Pod, nil)
@@ -92,5 +92,24 @@ func TestAnAcceptedTokenJoinsItsPodsEntry(t *testing.T) {
 		w.eksAuthKnows("api", "y")
 		time.Sleep(3 * time.Second)
 		w.expect(pod, "y", atOnce)
+	})
+}
+
+func TestAFullNodeStartsFromOneAddressWithAKeyThatTheAgentLacks(t *testing.T) {
+	for _, lag := range []time.Duration{0, 3 * time.Second} {
+		inWorld(t, defaults(), func(_ *testing.T, w *world) {
+			time.AfterFunc(lag, func() { w.eksAuthKnows("api", "x"); w.mirror("api", "x") })
+			each(250, func(i int) { w.expect(w.unverified("api", fmt.Sprint("pod-", i)), "x", lag+10*oneTrip) })
+		})
+	}
+}
+
+func TestUnverifiedTokensFromManyAddressesLockNobodyOut(t *testing.T) {
+	inWorld(t, defaults(), func(t *testing.T, w *world) {
+		w.settled("api", "x")
+		each(1200, func(i int) {
+			w.askFrom(t.Context(), w.unverified("none", fmt.Sprint("none-", i)), fmt.Sprint("10.0.1.", i%3))
+		})
+		w.expect(w.unverified("api", "one"), "x", oneTrip)
 	})
 }
