@@ -8,6 +8,7 @@
 //	pods                                        get list watch
 //	pods/eviction                               create (with --repair)
 //	nodes                                       list watch patch
+//	jobs                                        get (with --repair)
 //	events                                      create
 //	associations.podcreds.io                    get list watch
 //	associations.podcreds.io/status             patch

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"podcreds.io/podcreds/internal/eviction"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/version"
@@ -42,8 +43,9 @@ type options struct {
 	mirrorInterval     time.Duration
 	lookupTimeout      time.Duration
 
-	repair         bool
-	repairAccounts []string
+	eviction          eviction.Policy
+	namespaceSelector string
+	repairAccounts    []string
 
 	parsed
 }
@@ -76,13 +78,14 @@ func (o *options) addClusterFlags(f *pflag.FlagSet) {
 	o.cluster.Add(f)
 	f.StringVar(&o.namespace, "namespace", cmp.Or(settings.Env("POD_NAMESPACE"), "kube-system"), "namespace of the webhook, its Secret, Leases and ConfigMap; POD_NAMESPACE when unset")
 	f.StringVar(&o.clusterName, "cluster-name", "", "name of the EKS cluster; when unset, no EKS API is called")
-	f.DurationVar(&o.mirrorInterval, "mirror-interval", 5*time.Second, "time between listings of EKS associations")
-	f.Float64Var(&o.eksQPS, "eks-qps", 10, "calls a second that the mirror may make to EKS")
-	f.Float64Var(&o.lookupQPS, "lookup-qps", 20, "EKS look-ups a second that may find nothing, per replica; one namespace gets a quarter")
-	f.DurationVar(&o.lookupTimeout, "lookup-timeout", time.Second, "time that the look-ups of one review share")
+	f.DurationVar(&o.mirrorInterval, "mirror-interval", 5*time.Second, "time between listings of EKS associations while pods are being created")
+	f.Float64Var(&o.lookupQPS, "lookup-qps", 10, "most calls a second that one replica makes to EKS, for pods and the mirror together")
+	f.Float64Var(&o.eksQPS, "eks-qps", 10, "most of those calls that the mirror makes")
+	f.DurationVar(&o.lookupTimeout, "lookup-timeout", 3*time.Second, "longest that a pod waits for its look-ups")
+	f.StringVar(&o.namespaceSelector, "namespace-selector", "", "label selector of the namespaces whose pods the API server sends to the webhook; pods elsewhere are never repaired")
 	f.StringSliceVar(&o.expectedNamespaces, "expected-namespaces", nil, "namespaces whose ACK and Crossplane objects may name accounts in any namespace")
-	f.BoolVar(&o.repair, "repair", true, "evict failing pods that admission missed, if late-bound or in --repair-accounts")
-	f.StringSliceVar(&o.repairAccounts, "repair-accounts", []string{"kube-system/aws-node"}, "namespace/account names whose pods may be evicted without late binding")
+	f.BoolVar(&o.eviction.Enabled, "repair", true, "evict pods that admission missed, if they are failing or new")
+	f.StringSliceVar(&o.repairAccounts, "repair-accounts", []string{"kube-system/aws-node"}, "namespace/account names whose failing pods are evicted although they ask not to be disrupted")
 	f.VarP(&o.verbosity, "verbosity", "v", "log level: debug, info, warn or error")
 }
 

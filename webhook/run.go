@@ -2,29 +2,24 @@ package webhook
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/kubernetes"
 
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/leaderreport"
-	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/version"
 	"podcreds.io/podcreds/webhook/admission"
 	"podcreds.io/podcreds/webhook/certs"
 	"podcreds.io/podcreds/webhook/eksapi"
 	"podcreds.io/podcreds/webhook/expected"
 	"podcreds.io/podcreds/webhook/facts"
-	"podcreds.io/podcreds/webhook/leader"
+	"podcreds.io/podcreds/webhook/gather"
+	"podcreds.io/podcreds/webhook/lookup"
 	"podcreds.io/podcreds/webhook/mirror"
 	"podcreds.io/podcreds/webhook/repair"
 	"podcreds.io/podcreds/webhook/site"
@@ -41,15 +36,15 @@ type certificates interface {
 // program is the assembled webhook.
 type program struct {
 	*options
-	log       *slog.Logger
-	registry  *prometheus.Registry
-	client    *kube.Client
-	clientset kubernetes.Interface
-	certs     certificates
-	facts     *facts.Store
-	mirror    *mirror.Mirror
-	repairer  *repair.Repairer
-	leading   prometheus.Gauge
+	log      *slog.Logger
+	registry *prometheus.Registry
+	client   *kube.Client
+	certs    certificates
+	facts    *facts.Store
+	gatherer *gather.Gatherer
+	mirror   *mirror.Mirror
+	repairer *repair.Repairer
+	leading  prometheus.Gauge
 }
 
 func run(ctx context.Context, o *options, log *slog.Logger) error {
@@ -69,7 +64,7 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 	server, err := listen(ctx, serverConfig{
 		address: o.bindAddress, port: o.port, metricsPort: o.metricsPort, shutdownDelay: o.shutdownDelay,
 		tls: &o.tls, certificate: certificate,
-		reviews:  admission.New(admission.Config{Settings: &o.wiring, Facts: p.facts, Sites: sites, Metrics: p.registry, Log: log}),
+		reviews:  admission.New(admission.Config{Settings: &o.wiring, Facts: p.gatherer, Sites: sites, Metrics: p.registry, Log: log}),
 		ready:    func() error { return errors.Join(p.certs.Ready(), p.facts.Ready()) },
 		registry: p.registry, log: log,
 	})
@@ -94,10 +89,9 @@ func run(ctx context.Context, o *options, log *slog.Logger) error {
 		}
 		settled.Store(true)
 		group.Go(func() error { p.facts.Run(serving); return nil })
-		return leader.Run(ctx, leader.Config{
-			Client: p.clientset.CoordinationV1(), Namespace: o.namespace, Identity: identity(),
-			Report: p.report, Lead: p.lead, Log: log,
-		})
+		group.Go(func() error { p.gatherer.Run(serving); return nil })
+		p.elect(ctx)
+		return nil
 	})
 	return group.Wait()
 }
@@ -111,9 +105,6 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 	if p.client, err = kube.NewClient(o.rest); err != nil {
 		return nil, err
 	}
-	if p.clientset, err = kubernetes.NewForConfig(o.rest); err != nil {
-		return nil, err
-	}
 	if o.selfIssued {
 		p.certs = certs.NewKeeper(certs.KeeperConfig{
 			Client: p.client, Namespace: o.namespace, Secret: o.secret, Service: o.service,
@@ -123,24 +114,28 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 		return nil, err
 	}
 
-	sources := facts.Config{
-		Client: p.client, Settings: &o.wiring, Identities: o.identities,
-		LookupTimeout: o.lookupTimeout, LookupRate: o.lookupQPS, Metrics: p.registry, Log: log,
+	sources := facts.Config{Client: p.client, Settings: &o.wiring, Selector: o.selector, Identities: o.identities, Metrics: p.registry, Log: log}
+	lookups := gather.Config{
+		Declared: gather.DeclaredSource{Client: p.client}, Settings: &o.wiring, Eviction: &o.eviction, EKSRate: o.lookupQPS, Timeout: o.lookupTimeout,
+		OnEKSPage: func(page lookup.Progress) { p.mirror.Observe(page) }, Metrics: p.registry, Log: log,
 	}
+	mirroring := mirror.Config{Interval: o.mirrorInterval, QPS: o.eksQPS, Metrics: p.registry, Log: log}
 	if o.clusterName != "" {
-		sources.EKS = eksapi.New(awsConfig, o.clusterName)
+		eks := eksapi.New(awsConfig, o.clusterName)
 		sources.Expected = expected.New(p.client, expected.Scope{Cluster: o.clusterName, Region: awsConfig.Region, Namespaces: o.expectedNamespaces}, log)
+		lookups.EKS, lookups.Expected, mirroring.EKS, mirroring.Expected = eks, sources.Expected, eks, sources.Expected
 	}
 	if o.watchRoleMap {
 		sources.RoleMapNamespace = o.namespace
 	}
 	p.facts = facts.New(sources)
-	p.mirror = mirror.New(mirror.Config{
-		EKS: sources.EKS, Expected: sources.Expected, Interval: o.mirrorInterval, QPS: o.eksQPS, Metrics: p.registry, Log: log,
-	})
+	lookups.Store = p.facts
+	p.gatherer = gather.New(lookups)
+	mirroring.Queue = p.gatherer.EKSQueue()
+	p.mirror = mirror.New(mirroring)
 	p.repairer = repair.New(repair.Config{
-		Client: p.client, Clientset: p.clientset, Namespace: o.namespace, Settings: &o.wiring, Facts: p.facts,
-		Evict: o.repair, Accounts: o.repairable, Metrics: p.registry, Log: log,
+		Client: p.client, Ledger: p.lease(repair.LedgerLease), Settings: &o.wiring, Eviction: &o.eviction, Facts: p.facts,
+		Confirms: p.mirror.Confirms, Metrics: p.registry, Log: log,
 	})
 	p.leading = prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "podcreds_webhook_leader",
@@ -153,47 +148,9 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 	return p, nil
 }
 
-// identity differs after a restart, which could otherwise resume its own lapsed term.
-func identity() string {
-	name := settings.Env("POD_NAME")
-	if name == "" {
-		name, _ = os.Hostname()
-	}
-	return name + "_" + rand.Text()
-}
-
-func (p *program) lead(ctx context.Context) {
-	p.leading.Set(1)
-	defer p.leading.Set(0)
-	cluster := mirror.Cluster{Client: p.client, REST: p.clientset.Discovery().RESTClient(), Log: p.log}
-	var running sync.WaitGroup
-	if p.clusterName != "" {
-		running.Go(func() { p.mirror.Run(ctx, mirror.NewStored(cluster)) })
-	}
-	running.Go(func() { mirror.KeepStatus(ctx, cluster, p.facts) })
-	running.Go(func() { p.repairer.Run(ctx) })
-	running.Wait()
-}
-
 func (p *program) certificateExpires() time.Time {
 	if current := p.certs.Current(); current != nil {
 		return current.Leaf.NotAfter
 	}
 	return time.Time{}
-}
-
-func (p *program) report() leaderreport.Webhook {
-	r := leaderreport.Webhook{
-		Version: version.Version, Wiring: p.wiring, ClusterName: p.clusterName,
-		WatchesRoleMap: p.watchRoleMap, IdentitiesFile: p.identities != nil,
-		CertificateExpires: p.certificateExpires(),
-		Repair:             p.repair, UnwiredPods: p.repairer.Unwired(),
-	}
-	for _, account := range p.repairable {
-		r.RepairAccounts = append(r.RepairAccounts, account.String())
-	}
-	if p.clusterName != "" {
-		r.Mirror = new(p.mirror.Report())
-	}
-	return r
 }

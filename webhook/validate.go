@@ -15,24 +15,24 @@ import (
 	"unicode"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/webhook/certs"
-	"podcreds.io/podcreds/webhook/facts"
+	"podcreds.io/podcreds/webhook/identities"
 	"podcreds.io/podcreds/webhook/names"
 )
 
 // parsed is what validate makes of the flags.
 type parsed struct {
-	rest       *rest.Config
-	tls        tls.Config
-	repairable []association.Account
+	rest     *rest.Config
+	tls      tls.Config
+	selector labels.Selector
 	// identities is nil without its flag.
-	identities *facts.Identities
+	identities *identities.File
 }
 
 // problems collects everything that is wrong, so that one run shows it all.
@@ -74,7 +74,10 @@ func (o *options) validateCluster(p *problems) {
 		namespace, name, _ := strings.Cut(text, "/")
 		account, ok := names.Typed(namespace, name)
 		p.unless(ok, "repair-accounts", fmt.Sprintf("namespace/account, not %q", text))
-		o.repairable = append(o.repairable, account)
+		o.eviction.Accounts = append(o.eviction.Accounts, account)
+	}
+	if o.selector, err = labels.Parse(o.namespaceSelector); err != nil {
+		p.add(fmt.Errorf("--namespace-selector: %w", err))
 	}
 	p.unless(o.mirrorInterval >= 10*time.Millisecond, "mirror-interval", "10ms or more")
 	p.unless(o.eksQPS > 0 && o.eksQPS <= 1e6, "eks-qps", "a number above 0, up to a million")
@@ -117,7 +120,7 @@ func (o *options) validateWiring(p *problems) {
 	token(&w.IRSAToken, "token-audience", "token-mount-path")
 	if o.identitiesFile != "" {
 		var err error
-		if o.identities, err = facts.OpenIdentities(o.identitiesFile); err != nil {
+		if o.identities, err = identities.Open(o.identitiesFile); err != nil {
 			p.add(fmt.Errorf("--watch-container-credentials-config: %w", err))
 		}
 	}

@@ -22,6 +22,8 @@ const (
 type Webhook struct {
 	Version string          `json:"version"`
 	Wiring  wiring.Settings `json:"wiring"`
+	// NamespaceSelector is a label selector. Pods in namespaces that it does not select never reach the webhook.
+	NamespaceSelector string `json:"namespaceSelector,omitempty"`
 	// ClusterName is empty outside EKS.
 	ClusterName string `json:"clusterName,omitempty"`
 	// WatchesRoleMap is set when the AWS webhook's ConfigMap, in the Lease's namespace, is in use.

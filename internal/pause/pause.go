@@ -3,6 +3,7 @@ package pause
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
@@ -24,3 +25,6 @@ func Wake(wake chan<- struct{}) {
 	default:
 	}
 }
+
+// Forever makes For wait for its signal alone.
+const Forever = time.Duration(math.MaxInt64)

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"podcreds.io/podcreds/test/controlplane"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 )
@@ -35,18 +36,20 @@ type bench struct {
 type scenario struct {
 	name string
 	run  func(context.Context, *bench) error
+	// controllers starts the controller manager too.
+	controllers bool
 }
 
 func scenarios() []scenario {
-	return []scenario{
-		{"agent", agentCosts},
-		{"agent-latency", agentLatencies},
-		{"agent-scale", agentScale},
-		{"fan-out", fanOut},
-		{"webhook", webhookCosts},
-		{"webhook-scale", webhookScale},
-		{"mirror", mirrorStart},
-	}
+	return append([]scenario{
+		{name: "agent", run: agentCosts},
+		{name: "agent-latency", run: agentLatencies},
+		{name: "agent-scale", run: agentScale},
+		{name: "fan-out", run: fanOut},
+		{name: "webhook", run: webhookCosts},
+		{name: "webhook-scale", run: webhookScale},
+		{name: "mirror", run: mirrorStart},
+	}, raceScenarios()...)
 }
 
 func main() {
@@ -84,7 +87,7 @@ func run(ctx context.Context) error {
 			continue
 		}
 		fmt.Fprintln(os.Stderr, "running", s.name)
-		if b.Stack, err = stack.Start(ctx, stack.Config{}); err != nil {
+		if b.Stack, err = stack.Start(ctx, stack.Config{ControlPlane: controlplane.Config{ControllerManager: s.controllers}}); err != nil {
 			return err
 		}
 		if err := errors.Join(s.run(ctx, b), b.Close()); err != nil {

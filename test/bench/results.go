@@ -28,6 +28,8 @@ type row struct {
 // results keeps rows in the order of their first sample.
 type results struct {
 	rows []*row
+	// races has the lines of a table of its own.
+	races []string
 }
 
 func (r *results) add(s side, name, unit string, value float64) {
@@ -81,6 +83,9 @@ func (r *results) table() string {
 			ratio = fmt.Sprintf("%.2f×", row.ratio())
 		}
 		fmt.Fprintf(&out, "| %s | %s | %s | %s |\n", row.name, row.cell(row.ours), row.cell(row.aws), ratio)
+	}
+	if len(r.races) > 0 {
+		out.WriteString("\n" + raceHeading + strings.Join(r.races, ""))
 	}
 	return out.String()
 }

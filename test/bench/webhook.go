@@ -63,11 +63,15 @@ func (b *bench) startWebhook(ctx context.Context, s side) (*stack.Webhook, error
 	if err != nil {
 		return nil, err
 	}
-	// The API server speaks HTTP/1.1 to a webhook that is not on its own host.
+	w.HTTP = &http.Client{Transport: b.reviewTransport()}
+	return w, wait.Sleep(ctx, settle)
+}
+
+// reviewTransport speaks HTTP/1.1, as the API server does to a webhook that is not on its own host.
+func (b *bench) reviewTransport() *http.Transport {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(b.CA)
-	w.HTTP = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
-	return w, wait.Sleep(ctx, settle)
+	return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: 500}
 }
 
 func review(pod *corev1.Pod) ([]byte, error) {
@@ -227,7 +231,7 @@ func (b *bench) createLatency(ctx context.Context) error {
 	bare = make([]time.Duration, len(lookedUp))
 	err := inParallel(ctx, len(lookedUp), 1, func(i int) error {
 		name := b.Name("plain")
-		// The pause keeps within the limit on look-ups, past which a pod would be quicker.
+		// With the pause each pod finds the queue empty.
 		err := errors.Join(b.CreateAccount(ctx, oursNamespace, name, nil), wait.Sleep(ctx, 200*time.Millisecond))
 		if err == nil {
 			bare[i], err = create(bareNamespace, account, false)

@@ -1,5 +1,5 @@
-// Command demo tells three stories with the real agent and webhook, a real API
-// server and emulated AWS, all on loopback. It fails if one ends wrongly.
+// Command demo tells five stories with the real agent and webhook on their default flags, a real
+// control plane and emulated AWS, all on loopback. It fails if one ends wrongly.
 package main
 
 import (
@@ -10,15 +10,12 @@ import (
 	"os/signal"
 	"time"
 
+	"podcreds.io/podcreds/test/controlplane"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 )
 
-const (
-	delay = 3 * time.Second
-	// window is shorter than the default 30 s only to keep the last story short.
-	window = 8 * time.Second
-)
+const delay = 3 * time.Second
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -31,15 +28,16 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
-	fmt.Println("Starting etcd, kube-apiserver, the AWS emulator, the agent and the webhook.")
+	fmt.Println("Starting a Kubernetes control plane, the AWS emulator, the agent and the webhook.")
 	fmt.Println("The first run installs and compiles them, which takes a few minutes.")
 	if _, err := tools.BuildStatic(ctx, stack.Whoami); err != nil {
 		return err
 	}
 	s, err := stack.Start(ctx, stack.Config{
-		Agent:   &stack.Options{Flags: []string{"--backfill-window=" + window.String()}},
-		Webhook: &stack.Options{},
-		Managed: true,
+		ControlPlane: controlplane.Config{ControllerManager: true, ControllerManagerFlags: []string{"--controllers=replicaset"}},
+		Agent:        &stack.Options{},
+		Webhook:      &stack.Options{},
+		Managed:      true,
 	})
 	if err != nil {
 		return err

@@ -157,13 +157,12 @@ func (c *cluster) awsEnv(onNode bool) []corev1.EnvVar {
 func (c *cluster) emulatorValues() string {
 	c.t.Helper()
 	type program struct {
-		ExtraEnv       []corev1.EnvVar `json:"extraEnv"`
-		TimeoutSeconds int             `json:"timeoutSeconds,omitempty"`
+		ExtraEnv []corev1.EnvVar `json:"extraEnv"`
 	}
 	values, err := yaml.Marshal(map[string]program{
 		"agent": {ExtraEnv: c.awsEnv(true)},
-		// The chart turns its metadata off. The longest timeout keeps a busy machine from looking like an outage.
-		"webhook": {ExtraEnv: c.awsEnv(false)[:2], TimeoutSeconds: 30},
+		// The chart turns its metadata off.
+		"webhook": {ExtraEnv: c.awsEnv(false)[:2]},
 	})
 	c.check(err)
 	path := filepath.Join(c.Dir, "values.yaml")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/test/awsemu"
+	"podcreds.io/podcreds/test/controlplane"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 	"podcreds.io/podcreds/test/wait"
@@ -17,9 +18,10 @@ import (
 var s *stack.Stack
 
 func TestMain(m *testing.M) {
-	// A fast machine makes unassociated pods faster than the default look-up budget covers.
-	webhook := &stack.Options{Flags: []string{"--lookup-qps=200"}}
-	os.Exit(stack.Main(m, stack.Config{Agent: &stack.Options{}, Webhook: webhook, Managed: true}, &s))
+	os.Exit(stack.Main(m, stack.Config{
+		ControlPlane: controlplane.Config{ControllerManager: true, ControllerManagerFlags: []string{"--controllers=replicaset"}},
+		Agent:        &stack.Options{}, Webhook: &stack.Options{}, Managed: true,
+	}, &s))
 }
 
 func TestAWSCLIOutlastsAnAssociationFiveSecondsLate(t *testing.T) {

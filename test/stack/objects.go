@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/test/awsemu"
+	"podcreds.io/podcreds/test/wait"
 )
 
 // LateBinding returns the label that turns late binding on.
@@ -65,6 +66,17 @@ func (s *Stack) Mirrored(ctx context.Context, text string) (bool, error) {
 	return bytes.Contains(list, []byte(text)), err
 }
 
+// AwaitMirrored waits until Mirrored is true.
+func (s *Stack) AwaitMirrored(ctx context.Context, text string) error {
+	return wait.Until(ctx, "the mirror", func() error {
+		mirrored, err := s.Mirrored(ctx, text)
+		if err == nil && !mirrored {
+			err = fmt.Errorf("it lacks %s", text)
+		}
+		return err
+	})
+}
+
 // NewPod returns a pod on Node with one container, "app".
 func NewPod(namespace, name, account string) *corev1.Pod {
 	return &corev1.Pod{
@@ -78,7 +90,18 @@ func NewPod(namespace, name, account string) *corev1.Pod {
 
 // CreatePod returns the pod as admitted.
 func (s *Stack) CreatePod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
-	return s.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+	admitted, _, err := s.Admit(ctx, pod)
+	return admitted, err
+}
+
+// Admit is CreatePod with the warnings that kubectl would print.
+func (s *Stack) Admit(ctx context.Context, pod *corev1.Pod) (admitted *corev1.Pod, warnings []string, err error) {
+	result := s.Client.CoreV1().RESTClient().Post().UseProtobufAsDefault().Namespace(pod.Namespace).Resource("pods").Body(pod).Do(ctx)
+	for _, warning := range result.Warnings() {
+		warnings = append(warnings, warning.Text)
+	}
+	admitted = &corev1.Pod{}
+	return admitted, warnings, result.Into(admitted)
 }
 
 // DeletePod removes a pod at once. With a grace period it would stay, for want of a kubelet.

@@ -61,8 +61,7 @@ func (s *Stack) StartWebhook(ctx context.Context, o Options) (*Webhook, error) {
 		return err
 	}
 
-	// On a loaded machine a look-up can take longer than its default second.
-	p.Env = append(p.Env, "PODCREDS_BIND_ADDRESS=127.0.0.1", "PODCREDS_SHUTDOWN_DELAY=0s", "PODCREDS_LOOKUP_TIMEOUT=8s")
+	p.Env = append(p.Env, "PODCREDS_BIND_ADDRESS=127.0.0.1", "PODCREDS_SHUTDOWN_DELAY=0s")
 	if !o.NoEKS {
 		p.Env = append(append(p.Env, "PODCREDS_CLUSTER_NAME="+awsemu.Cluster), s.AWS.Login(WebhookRole).Env()...)
 	}
@@ -118,7 +117,8 @@ func (s *Stack) configuration(name, url string) *registrationv1.MutatingWebhookC
 			ReinvocationPolicy:      new(registrationv1.IfNeededReinvocationPolicy),
 			SideEffects:             new(registrationv1.SideEffectClassNone),
 			AdmissionReviewVersions: []string{"v1", "v1beta1"},
-			TimeoutSeconds:          new(int32(30)),
+			// As in the chart.
+			TimeoutSeconds: new(int32(5)),
 		}},
 	}
 }

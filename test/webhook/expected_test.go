@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +53,7 @@ func TestExpectedAssociations(t *testing.T) {
 	s := stack.New(t, stack.Config{
 		ControlPlane: controlplane.Config{ControllerManager: true},
 		Agent:        &stack.Options{},
-		Webhook:      new(options("--expected-namespaces=platform", "--mirror-interval=1s")),
+		Webhook:      new(options("--expected-namespaces=platform")),
 	})
 	// The CRDs come after podcreds.
 	for _, crd := range []string{definition(ack, "Namespaced"), definition(crossplane, "Cluster"), definition(namespaced, "Namespaced")} {
@@ -80,10 +79,21 @@ func testAnnouncements(t *testing.T, s *stack.Stack) {
 		{namespaced, "shop", awsemu.Cluster, "crossplane-namespaced", "expected"},
 		{crossplane, "", awsemu.Cluster, "crossplane", "expected"},
 	}
+	// No watch has found the CRDs yet, and then none delivers, so only look-ups can wire these pods.
+	s.Webhook.Link.StallWatches()
 	for _, c := range cases {
 		must.Account("shop", c.account, nil)
 		must.Apply(announcement(c.apiVersion, c.home, c.cluster, c.account))
+		must.Succeed(wantRuleOrWarning(t.Context(), s, stack.NewPod("shop", c.account+"-at-once", c.account), c.rule))
 	}
+	// One that is past the first page of a look-up.
+	for i := range 30 {
+		must.Apply(announcement(ack, "shop", "another", fmt.Sprint("filler-", i)))
+	}
+	must.Account("shop", "last", nil)
+	must.Apply(announcement(ack, "shop", awsemu.Cluster, "last"))
+	must.Succeed(wantRuleOrWarning(t.Context(), s, stack.NewPod("shop", "last", "last"), "expected"))
+	s.Webhook.Link.Heal()
 	for _, c := range slices.Backward(cases) {
 		want := ""
 		if c.rule != "" {
@@ -119,17 +129,23 @@ func testArgoCDExample(t *testing.T, s *stack.Stack) {
 	var gates errgroup.Group
 	var workloads []*stack.Workload
 	for _, pod := range pods {
-		wantRule(t, &pod, "expected")
+		// If its look-up ran out of time, it is wired all the same because it asks to wait.
+		gate := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == "podcreds-wait" })
+		if rule := ruleOf(&pod); gate < 0 || rule != "expected" && rule != "late-binding" {
+			t.Fatalf("%s has rule %q, and its gate at %d", pod.Name, rule, gate)
+		}
 		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: stack.Node}}
 		must.Succeed(api.Bind(t.Context(), binding, metav1.CreateOptions{}))
 		workload, agent := must.Workload(&pod), tools.Binary(t, "./cmd/podcreds-agent")
 		workloads = append(workloads, workload)
 		gates.Go(func() error {
-			_, err := workload.Run(t.Context(), agent, pod.Spec.InitContainers[0].Command[1:]...)
+			_, err := workload.Run(t.Context(), agent, pod.Spec.InitContainers[gate].Command[1:]...)
 			return err
 		})
 	}
-	must.Succeed(wait.Sleep(t.Context(), 5*time.Second))
+	wait.For(t, "a gate to be refused", func() error {
+		return errorIf(s.AWS.Count(func(c awsemu.Call) bool { return c.Action == awsemu.AssumeRoleForPodIdentity }) == 0, "none has asked")
+	})
 	s.AWS.Associate("reports", "reports", "reports")
 	must.Succeed(gates.Wait())
 	for _, workload := range workloads {

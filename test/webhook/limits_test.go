@@ -158,11 +158,7 @@ func TestSIGTERMAnswersOpenReviews(t *testing.T) {
 	var group errgroup.Group
 	for i := range open {
 		group.Go(func() error {
-			pod, err := shared.CreatePod(t.Context(), stack.NewPod(namespace, fmt.Sprint("app-", i), fmt.Sprint("app-", i)))
-			if err == nil && ruleOf(pod) != "irsa" {
-				err = fmt.Errorf("%s was missed", pod.Name)
-			}
-			return err
+			return wantRuleOrWarning(t.Context(), shared, stack.NewPod(namespace, fmt.Sprint("app-", i), fmt.Sprint("app-", i)), "irsa")
 		})
 	}
 	wait.For(t, "the reviews to be open", func() error {

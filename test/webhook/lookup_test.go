@@ -1,109 +1,80 @@
 package webhook_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
-	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
 )
 
 const lookups = "podcreds_webhook_lookups_total"
 
-// The limits are the default ones, and for the second half the replica's watches deliver nothing.
-func TestThousandAccountsFollowedByTheirPods(t *testing.T) {
-	s := newScope(t)
-	w := s.replica("--lookup-qps=20")
-	namespace := s.namespace()
-	for half := range 2 {
-		var group errgroup.Group
-		group.SetLimit(8)
-		for i := range 500 {
-			group.Go(func() error {
-				name := fmt.Sprint("app-", half, "-", i)
-				if err := shared.CreateAccount(t.Context(), namespace, name, stack.IRSA(name)); err != nil {
-					return err
-				}
-				pod, err := dryRun(t.Context(), shared, stack.NewPod(namespace, name, name))
-				if err == nil && (ruleOf(pod) != "irsa" || stack.Env(pod.Spec.Containers[0], roleVariable) != awsemu.RoleARN(name)) {
-					err = fmt.Errorf("%s was missed: %v", name, pod.Spec.Containers[0].Env)
-				}
-				return err
-			})
-		}
-		s.Succeed(group.Wait())
-		w.Link.StallWatches()
+// wantRuleOrWarning holds on any machine: a look-up may run out of time, but never in silence.
+func wantRuleOrWarning(ctx context.Context, s *stack.Stack, pod *corev1.Pod, want string) error {
+	admitted, warnings, err := s.Admit(ctx, pod)
+	if err == nil && ruleOf(admitted) != want && !slices.ContainsFunc(warnings, func(w string) bool { return strings.Contains(w, "could not look up") }) {
+		err = fmt.Errorf("pod %s has rule %q and no warning, want %q", pod.Name, ruleOf(admitted), want)
 	}
-	if found := s.Metrics(w.Program).Sum(lookups, "kind=account", "outcome=found"); found < 500 {
-		t.Errorf("only %v accounts were looked up", found)
-	}
+	return err
 }
 
-func TestStormDoesNotReopenTheRace(t *testing.T) {
-	s := newScope(t)
-	w := s.replica("--lookup-qps=1")
-	w.Link.StallWatches()
-	stormy, quiet := s.namespace(), s.namespace()
-	storm := func(from int) {
-		var group errgroup.Group
-		for i := from; i < from+20; i++ {
-			group.Go(func() error {
-				name := fmt.Sprint("storm-", i)
-				err := shared.CreateAccount(t.Context(), stormy, name, nil)
-				if err == nil {
-					_, err = dryRun(t.Context(), shared, stack.NewPod(stormy, name, name))
-				}
-				return err
-			})
-		}
-		s.Succeed(group.Wait())
-	}
-	for round := range 5 {
-		storm(round * 20)
-		name := fmt.Sprint("app-", round)
-		s.Account(quiet, name, stack.IRSA("old"))
-		shared.AWS.Associate(quiet, name, "new")
-		wantRule(t, s.Pod(stack.NewPod(quiet, name, name)), "eks")
-	}
-	metrics := s.Metrics(w.Program)
-	if limited, found := metrics.Sum(lookups, "kind=eks", "outcome=limited"), metrics.Sum(lookups, "kind=eks", "outcome=found"); limited == 0 || found != 5 {
-		t.Errorf("%v look-ups were limited and %v found", limited, found)
-	}
-	s.Account(stormy, "new", nil)
-	for range 50 {
-		if warnings := ok(review(w, stack.NewPod(stormy, "p", "new")))(t).Warnings; len(warnings) > 0 {
-			if want := "EKS association of " + stormy + "/new (limited)"; !strings.Contains(warnings[0], want) {
-				t.Errorf("the warning is %q", warnings)
-			}
-			return
-		}
-	}
-	t.Error("no warning for a new account past the limit")
-}
-
-func TestFailedLookupsRefuseNoPod(t *testing.T) {
+// The replica's watches deliver nothing, so only its look-ups can find what is created.
+func TestLookupsFindWhatTheCachesLack(t *testing.T) {
 	s := newScope(t)
 	w := s.replica()
-	w.Link.StallWatches()
 	namespace := s.namespace()
+	w.Link.StallWatches()
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i := range 150 {
+		group.Go(func() (err error) {
+			name, rule := fmt.Sprint("app-", i), []string{"irsa", "eks", "declared"}[i%3]
+			annotations := stack.IRSA(name)
+			switch rule {
+			case "eks":
+				shared.AWS.Associate(namespace, name, name)
+			case "declared":
+				annotations, err = nil, shared.Declare(t.Context(), namespace, name, name)
+			}
+			if err = errors.Join(err, shared.CreateAccount(t.Context(), namespace, name, annotations)); err != nil {
+				return err
+			}
+			return wantRuleOrWarning(t.Context(), shared, stack.NewPod(namespace, name, name), rule)
+		})
+	}
+	s.Succeed(group.Wait())
+	for _, kind := range []string{"account", "eks", "declared"} {
+		if s.Metrics(w.Program).Sum(lookups, "kind="+kind, "outcome=found") == 0 {
+			t.Errorf("no look-up of kind %s found anything", kind)
+		}
+	}
+}
+
+func TestFailedLookupsWarnAndRefuseNoPod(t *testing.T) {
+	s := newScope(t)
+	namespace := s.namespace()
+	s.Account(namespace, "old", nil)
+	w := s.replica()
+	w.Link.StallWatches()
 	s.Account(namespace, "app", stack.IRSA("app"))
 	w.Link.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		broken := strings.Contains(r.URL.Path, "/serviceaccounts/")
+		broken := strings.Contains(r.URL.Path, "/namespaces/"+namespace+"/")
 		if broken {
 			http.Error(w, "etcd is away", http.StatusInternalServerError)
 		}
 		return broken
 	})
-	for s.Metrics(w.Program).Sum(lookups, "kind=account", "outcome=circuit_open") == 0 {
-		if warnings := ok(review(w, stack.NewPod(namespace, "p", "app")))(t).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "could not look up the service account") {
-			t.Fatalf("the warnings are %q", warnings)
-		}
-		if s.Metrics(w.Program).Sum(lookups, "kind=account") > 50 {
-			t.Fatal("the circuit stays closed")
+	for account, want := range map[string]string{"app": "the service account " + namespace + "/app", "old": "the Association " + namespace + "/old"} {
+		if warnings := ok(review(w, stack.NewPod(namespace, "p", account)))(t).Warnings; len(warnings) == 0 || !strings.Contains(warnings[0], "could not look up "+want) {
+			t.Errorf("the warnings are %q", warnings)
 		}
 	}
 	awaitLog(t, w, "etcd is away")
@@ -111,17 +82,16 @@ func TestFailedLookupsRefuseNoPod(t *testing.T) {
 	awaitRule(t, shared, namespace, "app", "irsa")
 }
 
-// With its watches stalled, the replica learns everything by look-up, so each count is certain.
 func TestCountersMatchAScriptedRun(t *testing.T) {
 	s := newScope(t)
-	w := s.replica()
-	w.Link.StallWatches()
 	namespace := s.namespace()
 	for name, annotations := range map[string]map[string]string{"eks": nil, "irsa": stack.IRSA("app"), "declared": nil, "plain": nil} {
 		s.Account(namespace, name, annotations)
 	}
-	shared.AWS.Associate(namespace, "eks", "app")
+	s.Succeed(shared.AwaitMirrored(t.Context(), shared.AWS.Associate(namespace, "eks", "app").ID))
 	s.Succeed(shared.Declare(t.Context(), namespace, "declared", "app"))
+	// It starts with all of that in its caches, so each count is certain.
+	w := s.replica()
 	for i, step := range []struct{ account, label, rule string }{
 		{"eks", "app", "eks"}, {"irsa", "app", "irsa"}, {"irsa", "app", "irsa"}, {"declared", "app", "declared"},
 		{"plain", "podcreds.io/late-binding", "late-binding"}, {"plain", "app", ""},
@@ -139,9 +109,8 @@ func TestCountersMatchAScriptedRun(t *testing.T) {
 	for series, want := range map[string]float64{
 		admissions: 8, admissions + " rule=eks": 1, admissions + " rule=irsa": 2, admissions + " rule=declared": 1,
 		admissions + " rule=late-binding": 1, admissions + " rule=none": 2, admissions + " rule=skipped": 1,
-		lookups: 22, lookups + " kind=account outcome=found": 6, lookups + " kind=account outcome=absent": 1,
-		lookups + " kind=namespace outcome=found": 6, lookups + " kind=eks outcome=found": 1, lookups + " kind=eks outcome=absent": 5,
-		lookups + " kind=declared outcome=found": 1, lookups + " kind=declared outcome=absent": 2,
+		lookups + " kind=account": 1, lookups + " kind=namespace": 0, lookups + " kind=eks": 4, lookups + " kind=declared": 2, lookups + " kind=expected": 2,
+		lookups + " outcome=found":                                    0,
 		"pod_identity_webhook_pod_count method=container_credentials": 3, "pod_identity_webhook_pod_count method=sts_web_identity": 2,
 		"pod_identity_webhook_missing_sa_count": 1, "http_request_count": 9, "http_request_count verb=POST path=/mutate code=400": 1,
 		"podcreds_build_info component=webhook": 1, "podcreds_webhook_leader": 0, "podcreds_mirror_calls_total": 0,

@@ -61,11 +61,8 @@ func run(m *testing.M) (code int) {
 	return code
 }
 
-// options keep a loaded machine from timing look-ups out. Later flags win.
 func options(flags ...string) stack.Options {
-	return stack.Options{Flags: append([]string{
-		"--lookup-timeout=25s", "--lookup-qps=1000", "--shutdown-delay=0s", "--agent-image=podcreds:test",
-	}, flags...)}
+	return stack.Options{Flags: append([]string{"--shutdown-delay=0s", "--agent-image=podcreds:test"}, flags...)}
 }
 
 // scope is a test's own share of the shared cluster.
@@ -165,19 +162,6 @@ func metricIs(ctx context.Context, w *stack.Webhook, want float64, name string, 
 func awaitMetric(t *testing.T, w *stack.Webhook, want float64, name string, labels ...string) {
 	t.Helper()
 	wait.For(t, name, func() error { return metricIs(t.Context(), w, want, name, labels...) })
-}
-
-// awaitGrowth waits until a counter has grown by at least n.
-func awaitGrowth(t *testing.T, w *stack.Webhook, n float64, name string, labels ...string) {
-	t.Helper()
-	goal := ok(w.Metrics(t.Context()))(t).Sum(name, labels...) + n
-	wait.For(t, name+" to grow", func() error {
-		metrics, err := w.Metrics(t.Context())
-		if got := metrics.Sum(name, labels...); err == nil && got < goal {
-			err = fmt.Errorf("it is %v, want %v", got, goal)
-		}
-		return err
-	})
 }
 
 // send posts a body straight to a replica.

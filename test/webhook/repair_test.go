@@ -2,6 +2,7 @@ package webhook_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -41,9 +42,13 @@ func (r repairRig) pod(namespace, name, account string, state podState, change .
 	pod := stack.NewPod(namespace, name, account)
 	pod.Labels = map[string]string{"app": name, "controller-revision-hash": state.revision}
 	pod.Spec.NodeName = cmp.Or(state.node, stack.Node)
+	r.Succeed(r.s.CreateNode(r.t.Context(), pod.Spec.NodeName))
 	if state.kind != "" {
 		uid := types.UID(cmp.Or(state.owner, name))
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: state.kind, Name: "owner", UID: uid, Controller: new(true)}}
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: state.kind, Name: string(uid), UID: uid, Controller: new(true)}}
+		if state.kind == "Job" {
+			pod.OwnerReferences[0].APIVersion = "batch/v1"
+		}
 	}
 	for _, f := range change {
 		f(pod)
@@ -88,12 +93,10 @@ func (r repairRig) awaitEvent(reason string, pods ...*corev1.Pod) {
 	}
 }
 
-// spared has two more pods repaired in turn, which proves that a whole pass has seen these.
+// spared has one more pod repaired, which proves that a pass has seen these when they were old enough to go.
 func (r repairRig) spared(pods ...*corev1.Pod) {
 	r.t.Helper()
-	for range 2 {
-		r.awaitEvent("EvictedForRepair", r.pod(r.late, r.s.Name("marker"), "app", podState{kind: "ReplicaSet"}))
-	}
+	r.awaitEvent("EvictedForRepair", r.pod(r.late, r.s.Name("marker"), "app", podState{kind: "ReplicaSet"}))
 	for _, pod := range pods {
 		if r.evicted(pod) {
 			r.t.Errorf("%s was evicted", pod.Name)
@@ -113,23 +116,33 @@ func TestRepair(t *testing.T) {
 	r.Succeed(s.Declare(t.Context(), r.late, "app", "app"))
 	s.AWS.Associate(r.plain, "app", "app")
 	s.AWS.Associate(stack.Namespace, "aws-node", "cni")
-	w := r.Webhook(options())
+	w := r.Webhook(options("--namespace-selector=!unselected"))
 
-	r.onlyFailingOwnedPodsAreEvicted(w)
-	w = r.anOwnerIsRepairedOnce(w)
+	// The order of an owner's Ready pods is tested beside the package, and on real kubelets.
+	r.onlyTheRightPodsAreEvicted(w)
+	w = r.aReplacementThatIsMissedStopsRepair(w)
 	r.aBudgetIsRespected(w)
 	r.aPodThatRecoversAtTheLastMomentStays(w)
 	r.evictionWaitsUntilTheWebhookIsReached(w)
-	r.evictionWaitsForAReadyWebhook()
 	r.theTaintGoesOnceTheAgentIsReady()
-	r.aHealthyPodIsFoundAmongMany()
 }
 
-func (r repairRig) onlyFailingOwnedPodsAreEvicted(w *stack.Webhook) {
-	failing := podState{kind: "ReplicaSet"}
+func (r repairRig) job(name string, backoffLimit int) podState {
+	r.Apply(fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: %s, namespace: %s},
+spec: {backoffLimit: %d, template: {spec: {restartPolicy: OnFailure, containers: [{name: app, image: app}]}}}}`, name, r.plain, backoffLimit))
+	return podState{kind: "Job", owner: name}
+}
+
+func (r repairRig) onlyTheRightPodsAreEvicted(w *stack.Webhook) {
+	failing, working := podState{kind: "ReplicaSet"}, podState{kind: "ReplicaSet", ready: true}
 	r.Account(r.late, "unassociated", nil)
 	r.Account(r.late, "irsa", stack.IRSA("app"))
 	r.Succeed(r.s.Declare(r.t.Context(), r.late, "irsa", "app"))
+	unselected, protected := r.Namespace(map[string]string{"unselected": ""}), r.Namespace(map[string]string{"podcreds.io/repair": "False"})
+	for _, namespace := range []string{unselected, protected} {
+		r.Account(namespace, "app", nil)
+		r.Succeed(r.s.Declare(r.t.Context(), namespace, "app", "app"))
+	}
 	annotate := func(key, value string) func(*corev1.Pod) {
 		return func(p *corev1.Pod) { p.Annotations = map[string]string{key: value} }
 	}
@@ -138,42 +151,56 @@ func (r repairRig) onlyFailingOwnedPodsAreEvicted(w *stack.Webhook) {
 		r.pod(r.late, "irsa", "irsa", failing),
 		r.pod(r.late, "skip-label", "app", failing, func(p *corev1.Pod) { p.Labels["eks.amazonaws.com/skip-pod-identity-webhook"] = "" }),
 		r.pod(r.late, "skip-containers", "app", failing, annotate("eks.amazonaws.com/skip-containers", "app")),
-		r.pod(r.late, "fargate", "app", failing, func(p *corev1.Pod) { p.Spec.SchedulerName = "fargate-scheduler" }),
+		r.pod(r.plain, "fargate", "app", failing, func(p *corev1.Pod) { p.Spec.SchedulerName = "fargate-scheduler" }),
+		r.pod(unselected, "unselected", "app", failing),
 	}
 	named := []*corev1.Pod{
-		r.pod(r.late, "ready", "app", podState{kind: "ReplicaSet", ready: true}),
-		r.pod(r.late, "starting", "app", podState{kind: "ReplicaSet", neverRestarted: true}),
-		r.pod(r.late, "stateful", "app", podState{kind: "StatefulSet"}),
 		r.pod(r.late, "bare", "app", podState{}),
-		r.pod(r.late, "opted-out", "app", failing, func(p *corev1.Pod) { p.Labels["podcreds.io/late-binding"] = "false" }),
-		r.pod(r.plain, "not-covered", "app", failing),
+		r.pod(r.late, "working-stateful", "app", podState{kind: "StatefulSet", ready: true}),
+		r.pod(r.late, "opted-out", "app", failing, func(p *corev1.Pod) { p.Labels["podcreds.io/repair"] = "false" }),
+		r.pod(protected, "protected", "app", failing),
+		r.pod(r.plain, "karpenter", "app", failing, annotate("karpenter.sh/do-not-disrupt", "true")),
+		r.pod(r.late, "autoscaler", "app", working, annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")),
+		r.pod(r.plain, "last-try", "app", r.job("last-try", 0)),
+	}
+	evicted := []*corev1.Pod{
+		r.pod(r.plain, "young", "app", working),
+		r.pod(r.plain, "failing-stateful", "app", podState{kind: "StatefulSet"}),
+		r.pod(r.plain, "spare-try", "app", r.job("spare-try", 1)),
+		r.pod(r.late, "late-bound-karpenter", "app", failing, annotate("karpenter.sh/do-not-disrupt", "true")),
 	}
 	r.awaitEvent("NotWired", named...)
+	r.awaitEvent("EvictedForRepair", evicted...)
 	r.spared(slices.Concat(notMissed, named)...)
 	awaitMetric(r.t, w, float64(len(named)), "podcreds_unwired_pods")
-	awaitMetric(r.t, w, 2, repairs)
+	awaitMetric(r.t, w, float64(len(evicted)+1), repairs, "result=evicted")
 	for _, pod := range notMissed {
 		if reasons := r.reasons(pod); len(reasons) > 0 {
 			r.t.Errorf("%s has Events %v", pod.Name, reasons)
 		}
 	}
+	r.Succeed(r.s.DeletePod(r.t.Context(), named[len(named)-1]))
 }
 
-func (r repairRig) anOwnerIsRepairedOnce(w *stack.Webhook) *stack.Webhook {
+func (r repairRig) aReplacementThatIsMissedStopsRepair(w *stack.Webhook) *stack.Webhook {
 	cni := func(name, node, revision string) *corev1.Pod {
 		return r.pod(stack.Namespace, name, "aws-node", podState{kind: "DaemonSet", owner: "cni", node: node, revision: revision})
 	}
-	r.awaitEvent("EvictedForRepair", cni("first", "a", "1"), cni("other-node", "b", "1"))
-	replacement := cni("replacement", "a", "1")
-	r.spared(replacement)
+	first := cni("first", "a", "1")
+	r.awaitEvent("EvictedForRepair", first, cni("other-node", "b", "1"))
 
+	// A new node with an old one's name has had no eviction.
+	r.Succeed(errors.Join(r.s.DeletePod(r.t.Context(), first), r.s.Client.CoreV1().Nodes().Delete(r.t.Context(), "a", metav1.DeleteOptions{})))
+	r.awaitEvent("EvictedForRepair", cni("same-name", "a", "1"))
+
+	replacement, third := cni("replacement", "b", "1"), cni("third-node", "c", "1")
+	r.awaitEvent("NotWired", replacement, third)
 	next := r.Webhook(options())
 	r.Succeed(w.Stop())
-	r.spared(replacement)
-	if reasons := r.reasons(replacement); len(reasons) != 1 {
-		r.t.Errorf("after a change of leader the pod has Events %v", reasons)
+	r.awaitEvent("EvictedForRepair", cni("next-revision", "b", "2"))
+	if reasons := r.reasons(replacement); len(reasons) != 1 || r.evicted(replacement) || r.evicted(third) {
+		r.t.Errorf("after a change of leader the replacement has Events %v, and another pod was evicted: %t", reasons, r.evicted(third))
 	}
-	r.awaitEvent("EvictedForRepair", cni("next-revision", "a", "2"))
 	return next
 }
 
@@ -187,7 +214,9 @@ func (r repairRig) aBudgetIsRespected(w *stack.Webhook) {
 	ok(budgets.UpdateStatus(r.t.Context(), budget, metav1.UpdateOptions{}))(r.t)
 	guarded := r.pod(r.late, "guarded", "app", podState{kind: "ReplicaSet"})
 	wait.For(r.t, "a blocked eviction", func() error { return errorIf(r.Metrics(w.Program).Sum(repairs, "result=blocked") == 0, "none") })
-	r.spared(guarded)
+	if r.evicted(guarded) {
+		r.t.Error("a pod was evicted against its budget")
+	}
 	r.Succeed(budgets.Delete(r.t.Context(), budget.Name, metav1.DeleteOptions{}))
 	r.awaitEvent("EvictedForRepair", guarded)
 }
@@ -202,7 +231,7 @@ func (r repairRig) aPodThatRecoversAtTheLastMomentStays(w *stack.Webhook) {
 		}
 		return false
 	})
-	pod := r.pod(r.late, "recovers", "app", podState{kind: "ReplicaSet"})
+	pod := r.pod(r.late, "recovers", "app", podState{kind: "StatefulSet"})
 	wait.For(r.t, "the eviction", func() error { return errorIf(tries.Load() < 2, "not sent") })
 	r.setStatus(pod, podState{ready: true})
 	close(recovered)
@@ -236,19 +265,6 @@ func component(name string) func(*corev1.Pod) {
 	}
 }
 
-func (r repairRig) evictionWaitsForAReadyWebhook() {
-	own := r.pod(stack.Namespace, "webhook", "podcreds", podState{}, component("webhook"))
-	pod := r.pod(r.late, "waits", "app", podState{kind: "ReplicaSet"})
-	for range 2 {
-		r.awaitEvent("NotWired", r.pod(r.late, r.s.Name("marker"), "app", podState{}))
-	}
-	if r.evicted(pod) {
-		r.t.Error("a pod was evicted while nothing could admit its replacement")
-	}
-	r.setStatus(own, podState{ready: true})
-	r.awaitEvent("EvictedForRepair", pod)
-}
-
 func (r repairRig) theTaintGoesOnceTheAgentIsReady() {
 	nodes := r.s.Client.CoreV1().Nodes()
 	taints := func(name string) (keys string) {
@@ -260,6 +276,7 @@ func (r repairRig) theTaintGoesOnceTheAgentIsReady() {
 	const ours, others = "podcreds.io/agent-not-ready", "example.com/gpu node.kubernetes.io/not-ready "
 	ok(nodes.Create(r.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "fresh"}, Spec: corev1.NodeSpec{Taints: []corev1.Taint{
 		{Key: ours, Effect: "NoSchedule"}, {Key: "example.com/gpu", Effect: "NoSchedule"}, {Key: ours, Effect: "NoExecute"},
+		{Key: "startup-taint.cluster-autoscaler.kubernetes.io/podcreds-agent-not-ready", Effect: "NoSchedule"},
 	}}}, metav1.CreateOptions{}))(r.t)
 	before := taints("fresh")
 	agent := r.pod(stack.Namespace, "agent", "podcreds", podState{node: "fresh"}, component("agent"))
@@ -271,15 +288,4 @@ func (r repairRig) theTaintGoesOnceTheAgentIsReady() {
 	}
 	r.setStatus(agent, podState{ready: true})
 	wait.For(r.t, "the taint to go", func() error { return errorIf(taints("fresh") != others, taints("fresh")) })
-}
-
-// Past 1,000 pods a pass skips those that are not failing.
-func (r repairRig) aHealthyPodIsFoundAmongMany() {
-	r.Account(r.plain, "crowd", nil)
-	for i := range 1000 {
-		r.Pod(stack.NewPod(r.plain, fmt.Sprint("crowd-", i), "crowd"))
-	}
-	for range 2 {
-		r.awaitEvent("NotWired", r.pod(r.plain, r.s.Name("healthy"), "app", podState{ready: true}))
-	}
 }

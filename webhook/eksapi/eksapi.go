@@ -1,5 +1,5 @@
 // Package eksapi reads one cluster's Pod Identity associations. It makes each
-// call once: pacing and retries are the callers' to budget.
+// call once: the look-up queue paces and repeats them.
 package eksapi
 
 import (
@@ -13,76 +13,80 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/smithy-go"
+	"golang.org/x/time/rate"
 
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/webhook/lookup"
+	"podcreds.io/podcreds/webhook/names"
 )
+
+// dropEvery keeps a lasting denial from fetching credentials for every call.
+const dropEvery = 5 * time.Second
 
 // Client is safe for concurrent use.
 type Client struct {
-	api     *eks.Client
-	cluster *string
+	api         *eks.Client
+	cluster     *string
+	credentials aws.CredentialsProvider
+	dropping    rate.Sometimes
 }
 
 // New connects to nothing yet.
 func New(config aws.Config, cluster string) *Client {
-	return &Client{cluster: &cluster, api: eks.NewFromConfig(config, func(o *eks.Options) {
+	api := eks.NewFromConfig(config, func(o *eks.Options) {
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		o.Credentials = marked{o.Credentials}
-	})}
+	})
+	return &Client{api: api, cluster: &cluster, credentials: config.Credentials, dropping: rate.Sometimes{Interval: dropEvery}}
 }
 
-// Summary is all that a listing says about an association.
-type Summary struct {
-	Account association.Account
-	ID      string
-}
-
-// pageSize is the most that EKS allows.
-const pageSize = 100
-
-// Page returns one page of associations and the token of the next, or "".
-func (c *Client) Page(ctx context.Context, token string) ([]Summary, string, error) {
-	return c.list(ctx, &eks.ListPodIdentityAssociationsInput{}, token)
-}
-
-// Exists asks about one account.
-func (c *Client) Exists(ctx context.Context, account association.Account) (bool, error) {
-	filter := &eks.ListPodIdentityAssociationsInput{Namespace: &account.Namespace, ServiceAccount: &account.Name}
-	// A filtered page may be empty and still have a successor.
-	for token := ""; ; {
-		page, next, err := c.list(ctx, filter, token)
-		if err != nil {
-			return false, err
-		}
-		for _, summary := range page {
-			if summary.Account == account {
-				return true, nil
-			}
-		}
-		if next == "" {
-			return false, nil
-		}
-		token = next
+// dropIfDenied forgets the webhook's own credentials, so that a change of its role takes effect.
+func (c *Client) dropIfDenied(err error) error {
+	if cache, ok := c.credentials.(*aws.CredentialsCache); ok && Classify(err) == Denied {
+		c.dropping.Do(cache.Invalidate)
 	}
+	return err
 }
 
-func (c *Client) list(ctx context.Context, input *eks.ListPodIdentityAssociationsInput, token string) ([]Summary, string, error) {
-	input.ClusterName, input.MaxResults = c.cluster, aws.Int32(pageSize)
-	if token != "" {
-		input.NextToken = &token
+func unlessEmpty(text string) *string {
+	if text == "" {
+		return nil
 	}
-	output, err := c.api.ListPodIdentityAssociations(ctx, input)
+	return &text
+}
+
+// List implements lookup.Source. A page may be empty and still have a successor.
+func (c *Client) List(ctx context.Context, scope names.Scope, token string) (lookup.Page, error) {
+	output, err := c.api.ListPodIdentityAssociations(ctx, &eks.ListPodIdentityAssociationsInput{
+		ClusterName: c.cluster, MaxResults: aws.Int32(lookup.PageSize), NextToken: unlessEmpty(token),
+		Namespace: unlessEmpty(scope.Namespace), ServiceAccount: unlessEmpty(scope.Name),
+	})
+	if Classify(err) == Rejected && scope.Namespace != "" && token == "" {
+		// EKS holds no such name, and one tenant's odd name must not look like an outage.
+		return lookup.Page{}, nil
+	}
 	if err != nil {
-		return nil, "", err
+		return lookup.Page{}, c.dropIfDenied(err)
 	}
-	page := make([]Summary, len(output.Associations))
+	page := lookup.Page{Entries: make([]lookup.Entry, len(output.Associations)), Next: aws.ToString(output.NextToken)}
 	for i, a := range output.Associations {
-		page[i] = Summary{
+		page.Entries[i] = lookup.Entry{
 			Account: association.Account{Namespace: aws.ToString(a.Namespace), Name: aws.ToString(a.ServiceAccount)},
 			ID:      aws.ToString(a.AssociationId),
 		}
 	}
-	return page, aws.ToString(output.NextToken), nil
+	return page, nil
+}
+
+// Classify implements lookup.Source.
+func (*Client) Classify(err error) lookup.Failure {
+	switch Classify(err) {
+	case Throttled:
+		return lookup.Throttling
+	case Denied:
+		return lookup.Denial
+	}
+	return lookup.Temporary
 }
 
 // Details is what only a description tells.
@@ -95,7 +99,7 @@ type Details struct {
 func (c *Client) Describe(ctx context.Context, id string) (Details, error) {
 	output, err := c.api.DescribePodIdentityAssociation(ctx, &eks.DescribePodIdentityAssociationInput{ClusterName: c.cluster, AssociationId: &id})
 	if err != nil {
-		return Details{}, err
+		return Details{}, c.dropIfDenied(err)
 	}
 	a := output.Association
 	if a == nil {

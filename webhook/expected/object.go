@@ -63,8 +63,8 @@ type Scope struct {
 	Namespaces []string
 }
 
-// spec returns the association that an object announces, if the object counts.
-func (s Scope) spec(resource kube.Resource, o *object, now time.Time) (association.MirroredSpec, bool) {
+// spec returns the association that an object announces, or zero if it has no say about an account here.
+func (s Scope) spec(resource kube.Resource, o *object) association.MirroredSpec {
 	p := cmp.Or(o.Spec.ForProvider, &o.Spec.parameters)
 	spec := association.MirroredSpec{
 		Namespace:      p.Namespace,
@@ -79,8 +79,15 @@ func (s Scope) spec(resource kube.Resource, o *object, now time.Time) (associati
 	}
 	home := o.Metadata.Namespace
 	entitled := home == "" || home == p.Namespace || slices.Contains(s.Namespaces, home)
-	current := o.Metadata.DeletionTimestamp == "" && now.Before(spec.ExpiresAt)
-	return spec, entitled && current && names.Valid(accountOf(spec)) && s.isHere(p, o)
+	if !entitled || o.Metadata.DeletionTimestamp != "" || !names.Valid(accountOf(spec)) || !s.isHere(p, o) {
+		return association.MirroredSpec{}
+	}
+	return spec
+}
+
+// counts reports whether an announcement is there and has not lapsed.
+func counts(spec association.MirroredSpec) bool {
+	return spec.Origin != "" && time.Now().Before(spec.ExpiresAt)
 }
 
 // isHere is true unless something names another cluster or region. An object

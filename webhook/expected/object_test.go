@@ -10,7 +10,6 @@ import (
 
 func TestWhichObjectsCount(t *testing.T) {
 	const target = "namespace: shop, serviceAccount: web"
-	created := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 	scope := Scope{Cluster: "prod", Region: "us-west-2", Namespaces: []string{"platform"}}
 	arn := func(region, cluster string) string {
 		return fmt.Sprintf(`"arn:aws:eks:%s:111122223333:podidentityassociation/%s/a-1"`, region, cluster)
@@ -25,7 +24,7 @@ func TestWhichObjectsCount(t *testing.T) {
 		"reconciled here":      {spec: target, status: "associationARN: " + arn("us-west-2", "prod"), counts: true},
 		"cluster-scoped":       {spec: "forProvider: {region: us-west-2, " + target + "}", counts: true},
 		"allow-listed":         {metadata: "namespace: platform", spec: target, counts: true},
-		"nearly lapsed":        {spec: target, age: 10*time.Minute - time.Second, counts: true},
+		"nearly lapsed":        {spec: target, age: 9 * time.Minute, counts: true},
 		"lapsed":               {spec: target, age: 10 * time.Minute},
 		"another tenant":       {metadata: "namespace: other", spec: "forProvider: {" + target + "}"},
 		"another cluster":      {spec: "clusterName: staging, " + target},
@@ -40,9 +39,9 @@ func TestWhichObjectsCount(t *testing.T) {
 		if err := yaml.Unmarshal(fmt.Appendf(nil, "{metadata: {%s}, spec: {%s}, status: {%s}}", c.metadata, c.spec, c.status), &o); err != nil {
 			t.Fatal(name, err)
 		}
-		o.Metadata.CreationTimestamp = created
-		if spec, counts := scope.spec(resources()[0], &o, created.Add(c.age)); counts != c.counts || counts && accountOf(spec).String() != "shop/web" {
-			t.Errorf("%s: counts %t as %+v", name, counts, spec)
+		o.Metadata.CreationTimestamp = time.Now().Add(-c.age)
+		if spec := scope.spec(resources()[0], &o); counts(spec) != c.counts || c.counts && accountOf(spec).String() != "shop/web" {
+			t.Errorf("%s: %+v", name, spec)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package facts
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/wiring"
 )
@@ -28,28 +30,21 @@ type account struct {
 	says      *wiring.Account
 }
 
-func keepAccount(settings *wiring.Settings, o *object) account {
+func (s *Store) keepAccount(o *object) (account, bool) {
 	kept := account{createdAt: o.Metadata.CreationTimestamp.Unix()}
-	if says := settings.ParseAccount(o.Metadata.Labels, o.Metadata.Annotations); says != (wiring.Account{}) {
+	if says := s.config.Settings.ParseAccount(o.Metadata.Labels, o.Metadata.Annotations); says != (wiring.Account{}) {
 		kept.says = new(says)
 	}
-	return kept
+	return kept, true
 }
 
-func (a account) settings() wiring.Account {
-	if a.says == nil {
-		return wiring.Account{}
-	}
-	return *a.says
+type namespace struct {
+	lateBinding, repair wiring.Toggle
+	unselected          bool
 }
 
-// newFor is how long an account's association may plausibly still be on its way.
-const newFor = 2 * time.Minute
-
-func (a account) isNew() bool { return time.Since(time.Unix(a.createdAt, 0)) < newFor }
-
-func keepNamespace(o *object) wiring.Toggle {
+func (s *Store) keepNamespace(o *object) (namespace, bool) {
 	var said wiring.Facts
 	said.SetNamespace(o.Metadata.Labels, o.Metadata.Annotations)
-	return said.Namespace
+	return namespace{said.Namespace, said.NamespaceRepair, !s.config.Selector.Matches(labels.Set(o.Metadata.Labels))}, true
 }

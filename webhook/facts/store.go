@@ -1,5 +1,4 @@
-// Package facts gathers what the wiring rules need to know about a pod's
-// account: from memory, and by look-up where memory may be behind.
+// Package facts keeps in memory what the wiring rules need to know about each service account.
 package facts
 
 import (
@@ -7,17 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/wiring"
-	"podcreds.io/podcreds/webhook/eksapi"
 	"podcreds.io/podcreds/webhook/expected"
+	"podcreds.io/podcreds/webhook/identities"
+	"podcreds.io/podcreds/webhook/names"
+	"podcreds.io/podcreds/webhook/notify"
 	"podcreds.io/podcreds/webhook/telemetry"
 )
 
@@ -25,47 +27,48 @@ import (
 type Config struct {
 	Client   *kube.Client
 	Settings *wiring.Settings
-	// EKS and Expected are nil outside EKS.
-	EKS      *eksapi.Client
-	Expected *expected.Watcher
-	// Identities may be nil.
-	Identities *Identities
+	// Selector picks the namespaces whose pods the API server sends to the webhook.
+	Selector labels.Selector
+	// Expected and Identities may be nil.
+	Expected   *expected.Watcher
+	Identities *identities.File
 	// RoleMapNamespace, if set, holds the AWS webhook's ConfigMap.
 	RoleMapNamespace string
-	// LookupTimeout is shared by all look-ups of one review.
-	LookupTimeout time.Duration
-	// LookupRate is how many EKS look-ups a second may find nothing.
-	LookupRate float64
-	Metrics    prometheus.Registerer
-	Log        *slog.Logger
+	Metrics          prometheus.Registerer
+	Log              *slog.Logger
 }
 
 // Store is safe for concurrent use.
 type Store struct {
 	config       Config
 	accounts     *kube.Cache[account]
-	namespaces   *kube.Cache[wiring.Toggle]
+	namespaces   *kube.Cache[namespace]
 	associations *association.Watcher
 	// roleText is nil when the ConfigMap is not in use. roles is its last good content.
 	roleText *kube.Cache[string]
 	roles    atomic.Pointer[wiring.RoleMap]
-	lookups
+	changes  notify.Hub[names.Scope]
 }
 
-// New returns a store that has only look-ups to go by until Run is called.
+// New returns a store that knows nothing until Run is called.
 func New(config Config) *Store {
 	s := &Store{config: config}
 	s.accounts = kube.NewCache(kube.CacheConfig[object, account]{
 		Client: config.Client, Log: config.Log,
-		Query: kube.Query{Resource: core("serviceaccounts")},
-		Keep:  func(o *object) (account, bool) { return keepAccount(config.Settings, o), true },
+		Query:    kube.Query{Resource: core("serviceaccounts")},
+		Keep:     s.keepAccount,
+		OnChange: func(key kube.Key) { s.changes.Publish(names.Scope(key)) },
 	})
-	s.namespaces = kube.NewCache(kube.CacheConfig[object, wiring.Toggle]{
+	s.namespaces = kube.NewCache(kube.CacheConfig[object, namespace]{
 		Client: config.Client, Log: config.Log,
-		Query: kube.Query{Resource: core("namespaces")},
-		Keep:  func(o *object) (wiring.Toggle, bool) { return keepNamespace(o), true },
+		Query:    kube.Query{Resource: core("namespaces")},
+		Keep:     s.keepNamespace,
+		OnChange: func(key kube.Key) { s.changes.Publish(names.Scope{Namespace: key.Name}) },
 	})
-	s.associations = association.NewWatcher(association.WatcherConfig{Client: config.Client, Log: config.Log})
+	s.associations = association.NewWatcher(association.WatcherConfig{
+		Client: config.Client, Log: config.Log,
+		OnChange: func(account association.Account) { s.changes.Publish(names.Scope(account)) },
+	})
 	telemetry.RegisterWatches(config.Metrics, s.accounts, s.namespaces, s.associations.Mirrored(), s.associations.Declared())
 	s.roles.Store(&wiring.RoleMap{})
 	if config.RoleMapNamespace != "" {
@@ -77,7 +80,6 @@ func New(config Config) *Store {
 		})
 		telemetry.RegisterWatches(config.Metrics, s.roleText)
 	}
-	s.setUpLookups()
 	return s
 }
 
@@ -89,6 +91,7 @@ func (s *Store) loadRoles(key kube.Key) {
 		return
 	}
 	s.roles.Store(&roles)
+	s.changes.Publish(names.Scope{})
 }
 
 // Run follows every source until ctx ends.
@@ -104,7 +107,7 @@ func (s *Store) Run(ctx context.Context) {
 		running.Go(func() { s.config.Expected.Run(ctx) })
 	}
 	if s.config.Identities != nil {
-		running.Go(func() { s.config.Identities.Run(ctx, s.config.Log) })
+		running.Go(func() { s.config.Identities.Run(ctx, s.config.Log, func() { s.changes.Publish(names.Scope{}) }) })
 	}
 	running.Wait()
 }
@@ -133,32 +136,23 @@ func unlisted[V comparable](cache *kube.Cache[V]) error {
 	}
 }
 
-// Cached answers from memory alone, and tells whether the service account exists.
-func (s *Store) Cached(name association.Account) (wiring.Facts, kube.Presence) {
-	m := s.recall(name)
-	return m.Facts, m.accountIs
-}
+// Changes names the accounts whose facts may have changed.
+func (s *Store) Changes() *notify.Hub[names.Scope] { return &s.changes }
 
-// memory is what the caches hold about one account, and how sure they are.
-type memory struct {
-	wiring.Facts
-	account                account
-	accountIs, namespaceIs kube.Presence
-	declaredKnown          bool
-}
-
-func (s *Store) recall(name association.Account) memory {
-	var m memory
-	m.account, m.accountIs = s.accounts.Get(kube.Key(name))
-	m.Account = m.account.settings()
-	m.Namespace, m.namespaceIs = s.namespaces.Get(kube.Key{Name: name.Namespace})
-	m.Mapped = s.roles.Load().Find(name.Namespace, name.Name)
-	set := s.associations.Get(name)
-	m.EKS = set.Mirrored.Origin == association.EKS || s.config.Identities.Has(name)
-	m.Declared, m.declaredKnown = set.Declared.Exists(), set.DeclaredKnown
-	m.Expected = set.Mirrored.Origin == association.Expected
-	if !m.Expected && s.config.Expected != nil {
-		_, m.Expected = s.config.Expected.Get(name)
+// MirroredAccounts yields the accounts that the mirror has. A hashed name comes as a namespace, which is near enough for counting.
+func (s *Store) MirroredAccounts(yield func(association.Account) bool) {
+	for key := range s.associations.Mirrored().All {
+		if namespace, name, _ := strings.Cut(key.Name, "."); !yield(association.Account{Namespace: namespace, Name: name}) {
+			return
+		}
 	}
-	return m
+}
+
+// DeclaredAccounts yields the accounts that have an Association.
+func (s *Store) DeclaredAccounts(yield func(association.Account) bool) {
+	for key := range s.associations.Declared().All {
+		if !yield(association.Account(key)) {
+			return
+		}
+	}
 }

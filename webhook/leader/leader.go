@@ -1,35 +1,40 @@
-// Package leader runs work on one replica at a time, and publishes that
-// replica's report on its Lease.
+// Package leader runs work on one replica at a time, and publishes that replica's report on
+// its Lease. It follows the protocol of client-go's election, whose package links every API
+// group and would add a third to the webhook's memory.
 package leader
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
-	coordinationv1 "k8s.io/api/coordination/v1"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"podcreds.io/podcreds/internal/leaderreport"
+	"podcreds.io/podcreds/internal/pause"
+	"podcreds.io/podcreds/webhook/lease"
 )
 
-// The timings of Kubernetes' own controllers. A leader that is killed is
-// replaced after leaseDuration; one that stops hands over within retryPeriod.
+// A leader that is killed is replaced after leaseDuration, and one that stops within tryEvery.
+// One that cannot renew stops work at renewDeadline, before any other may begin.
 const (
 	leaseDuration = 15 * time.Second
-	renewDeadline = 10 * time.Second
-	retryPeriod   = 2 * time.Second
+	renewDeadline = 12 * time.Second
+	renewEvery    = 5 * time.Second
+	tryEvery      = 2 * time.Second
+	callTimeout   = 3 * time.Second
 )
+
+var errHeld = errors.New("another replica holds the Lease")
 
 // Config describes an election.
 type Config struct {
-	Client    coordination.LeasesGetter
-	Namespace string
+	Lease lease.Store
 	// Identity must differ between all processes, past and present.
 	Identity string
 	// Report is called for every renewal.
@@ -39,77 +44,95 @@ type Config struct {
 	Log  *slog.Logger
 }
 
-// Run stands for election, again after each lost term, until ctx ends.
-func Run(ctx context.Context, config Config) error {
-	for ctx.Err() == nil {
-		if err := term(ctx, config); err != nil {
-			return err
-		}
-	}
-	return nil
+// candidate belongs to Run.
+type candidate struct {
+	Config
+	// seen is the Lease as last read, and seenAt when it first looked so. Other replicas' clocks are never trusted.
+	seen     lease.Spec
+	seenAt   time.Time
+	complain rate.Sometimes
 }
 
-func term(ctx context.Context, config Config) error {
-	elected := make(chan context.Context, 1)
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: leaderreport.Lease},
-			Client:     reporting{config.Client.Leases(config.Namespace), config.Report},
-			LockConfig: resourcelock.ResourceLockConfig{Identity: config.Identity},
-		},
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
-		ReleaseOnCancel: true,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(leading context.Context) { elected <- leading },
-			OnStoppedLeading: func() {},
-		},
+// Run stands for election, again after each lost term, until ctx ends.
+func Run(ctx context.Context, config Config) {
+	c := &candidate{Config: config, complain: rate.Sometimes{Interval: time.Minute}}
+	for {
+		if began := time.Now(); c.claim(ctx) == nil {
+			c.term(ctx, began)
+		}
+		if !pause.For(ctx, tryEvery, nil) {
+			return
+		}
+	}
+}
+
+func (c *candidate) term(ctx context.Context, claimedAt time.Time) {
+	c.Log.Info("leading")
+	leading, stop := context.WithCancel(ctx)
+	lapse := time.AfterFunc(time.Until(claimedAt.Add(renewDeadline)), stop)
+	var work sync.WaitGroup
+	work.Go(func() { c.Lead(leading) })
+	for next := tryEvery; pause.For(leading, next, nil); {
+		began := time.Now()
+		switch err := c.claim(leading); {
+		case err == nil:
+			lapse.Reset(time.Until(began.Add(renewDeadline)))
+			next = renewEvery
+		case errors.Is(err, errHeld):
+			stop()
+		default:
+			next = tryEvery / 2
+		}
+	}
+	lapse.Stop()
+	stop()
+	work.Wait()
+	c.Log.Info("no longer leading")
+	// If this fails, the Lease lapses.
+	_ = c.change(context.WithoutCancel(ctx), func(l *lease.Lease) error {
+		if l.Spec.HolderIdentity != c.Identity {
+			return errHeld
+		}
+		l.Spec.HolderIdentity = ""
+		return nil
 	})
+}
+
+// claim takes or renews the Lease.
+func (c *candidate) claim(ctx context.Context) error {
+	err := c.change(ctx, func(l *lease.Lease) error {
+		spec, now := &l.Spec, metav1.NowMicro()
+		if spec.HolderIdentity != c.seen.HolderIdentity || !spec.RenewTime.Equal(&c.seen.RenewTime) {
+			c.seen, c.seenAt = *spec, now.Time
+		}
+		if spec.HolderIdentity != c.Identity {
+			if spec.HolderIdentity != "" && now.Sub(c.seenAt) < leaseDuration {
+				return errHeld
+			}
+			spec.HolderIdentity, spec.AcquireTime = c.Identity, now
+			spec.LeaseTransitions++
+		}
+		spec.RenewTime, spec.LeaseDurationSeconds = now, int(leaseDuration.Seconds())
+		report, err := json.Marshal(c.Report())
+		metav1.SetMetaDataAnnotation(&l.Metadata, leaderreport.Annotation, string(report))
+		return err
+	})
+	// A lost race is part of a healthy election.
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errHeld) && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		c.complain.Do(func() { c.Log.Warn("cannot take or renew the Lease; retrying", "error", err) })
+	}
+	return err
+}
+
+func (c *candidate) change(ctx context.Context, edit func(*lease.Lease) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	l, err := c.Lease.Read(ctx)
 	if err != nil {
 		return err
 	}
-	// The election outlives ctx until the work has stopped, so that the Lease is released last.
-	electing, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.FromSlogHandler(quiet{config.Log.Handler()})))
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		elector.Run(electing)
-	}()
-	select {
-	case leading := <-elected:
-		config.Log.Info("leading")
-		leading, stop := context.WithCancel(leading)
-		forget := context.AfterFunc(ctx, stop)
-		config.Lead(leading)
-		forget()
-		stop()
-		config.Log.Info("no longer leading")
-	case <-ctx.Done():
-	case <-ended:
+	if err := edit(l); err != nil {
+		return err
 	}
-	resign()
-	<-ended
-	return nil
-}
-
-// reporting adds the report to the writes that the election makes anyway.
-type reporting struct {
-	coordination.LeaseInterface
-	report func() leaderreport.Webhook
-}
-
-func (r reporting) Leases(string) coordination.LeaseInterface { return r }
-
-func (r reporting) Create(ctx context.Context, lease *coordinationv1.Lease, options metav1.CreateOptions) (*coordinationv1.Lease, error) {
-	return r.LeaseInterface.Create(ctx, r.annotate(lease), options)
-}
-
-func (r reporting) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	return r.LeaseInterface.Update(ctx, r.annotate(lease), options)
-}
-
-func (r reporting) annotate(lease *coordinationv1.Lease) *coordinationv1.Lease {
-	if data, err := json.Marshal(r.report()); err == nil {
-		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, leaderreport.Annotation, string(data))
-	}
-	return lease
+	return c.Lease.Write(ctx, l)
 }

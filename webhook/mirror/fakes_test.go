@@ -16,7 +16,11 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/webhook/eksapi"
+	"podcreds.io/podcreds/webhook/lookup"
+	"podcreds.io/podcreds/webhook/names"
+	"podcreds.io/podcreds/webhook/notify"
 )
 
 // world stands for EKS, the stored objects and the Expected source, so that
@@ -24,16 +28,22 @@ import (
 type world struct {
 	mu sync.Mutex
 	// Everything below is guarded by mu.
-	listing  []eksapi.Summary
+	listing  []lookup.Entry
 	roles    map[string]string
 	stored   map[kube.Key]association.MirroredSpec
 	expected map[association.Account]association.MirroredSpec
 	// fail may return an error code for a call. page is 0 except in a full listing.
-	fail                   func(name api, page int) string
+	fail func(name api, page int) string
+	// hidden is left out of every second listing, as if its page had shifted.
 	hidden                 association.Account
+	listings               int
+	inUse                  map[association.Account]bool
 	unsettled              bool
 	nodes                  int
 	calls, writes, deletes int
+
+	storedChanges   notify.Hub[kube.Key]
+	expectedChanges notify.Hub[association.Account]
 }
 
 func account(n int) association.Account {
@@ -59,13 +69,13 @@ func (w *world) do(f func()) {
 
 func (w *world) create(n int, id string) {
 	w.do(func() {
-		w.listing, w.roles[id] = append(w.listing, eksapi.Summary{Account: account(n), ID: id}), "role-"+id
+		w.listing, w.roles[id] = append(w.listing, lookup.Entry{Account: account(n), ID: id}), "role-"+id
 	})
 }
 
 func (w *world) remove(n int) {
 	w.do(func() {
-		w.listing = slices.DeleteFunc(w.listing, func(s eksapi.Summary) bool { return s.Account == account(n) })
+		w.listing = slices.DeleteFunc(w.listing, func(s lookup.Entry) bool { return s.Account == account(n) })
 	})
 }
 
@@ -82,21 +92,42 @@ func (w *world) call(name api, page int, answer func()) (err error) {
 	return err
 }
 
-func (w *world) Page(_ context.Context, token string) (page []eksapi.Summary, next string, err error) {
+func (w *world) List(_ context.Context, scope names.Scope, token string) (page lookup.Page, err error) {
 	from, _ := strconv.Atoi(token)
 	err = w.call(apiList, from/100+1, func() {
-		page = slices.Clone(w.listing[min(from, len(w.listing)):min(from+100, len(w.listing))])
-		page = slices.DeleteFunc(page, func(s eksapi.Summary) bool { return s.Account == w.hidden })
-		if from+100 < len(w.listing) {
-			next = strconv.Itoa(from + 100)
+		if from == 0 {
+			w.listings++
+		}
+		listing := slices.DeleteFunc(slices.Clone(w.listing), func(e lookup.Entry) bool {
+			return !scope.Contains(e.Account) || e.Account == w.hidden && w.listings%2 == 0
+		})
+		page.Entries = listing[min(from, len(listing)):min(from+100, len(listing))]
+		if from+100 < len(listing) {
+			page.Next = strconv.Itoa(from + 100)
 		}
 	})
-	return page, next, err
+	return page, err
 }
 
-func (w *world) Exists(_ context.Context, a association.Account) (exists bool, err error) {
-	err = w.call(apiList, 0, func() { exists = slices.ContainsFunc(w.listing, func(s eksapi.Summary) bool { return s.Account == a }) })
-	return exists, err
+func (*world) Classify(err error) lookup.Failure { return new(eksapi.Client).Classify(err) }
+
+// use gives the first n accounts a pod.
+func (w *world) use(n int) {
+	inUse := map[association.Account]bool{}
+	for i := range n {
+		inUse[account(i)] = true
+	}
+	w.do(func() { w.inUse = inUse })
+}
+
+func (w *world) InUse() (inUse map[association.Account]bool) {
+	w.do(func() { inUse = w.inUse })
+	return inUse
+}
+
+func (w *world) NodeCount() (nodes int, known bool) {
+	w.do(func() { nodes = w.nodes })
+	return nodes, true
 }
 
 func (w *world) Describe(_ context.Context, id string) (details eksapi.Details, err error) {
@@ -133,10 +164,7 @@ func (o fakeObjects) Delete(_ context.Context, a association.Account) error {
 	return nil
 }
 
-func (o fakeObjects) Nodes(context.Context) (nodes int, _ error) {
-	o.do(func() { nodes = o.nodes })
-	return nodes, nil
-}
+func (o fakeObjects) Changes() *notify.Hub[kube.Key] { return &o.storedChanges }
 
 type fakeExpected struct{ *world }
 
@@ -150,25 +178,44 @@ func (e fakeExpected) Accounts() (accounts []association.Account) {
 	return accounts
 }
 
-func (fakeExpected) Changed() <-chan struct{} { return nil }
+func (e fakeExpected) Changes() *notify.Hub[association.Account] { return &e.expectedChanges }
 
 func (e fakeExpected) Settled() (settled bool) {
 	e.do(func() { settled = !e.unsettled })
 	return settled
 }
 
-// lead runs a mirror with the default interval and budget until stop is called.
+// lead runs a mirror with the default interval and rates until stop is called.
 func (w *world) lead(t *testing.T) (m *Mirror, stop func()) {
+	log := slog.New(slog.DiscardHandler)
+	queue := lookup.New(lookup.Config{Source: w, Rate: 10, OnPage: func(p lookup.Progress) { m.Observe(p) }, Log: log})
 	m = New(Config{
-		EKS: w, Expected: fakeExpected{w}, Interval: 5 * time.Second, QPS: 10,
-		Metrics: prometheus.NewRegistry(), Log: slog.New(slog.DiscardHandler),
+		EKS: w, Queue: queue, Expected: fakeExpected{w}, Interval: 5 * time.Second, QPS: 10, Metrics: prometheus.NewRegistry(), Log: log,
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { m.Run(ctx, fakeObjects{w}) })
+	running.Go(func() { queue.Run(ctx) })
+	running.Go(func() { m.Run(ctx, fakeObjects{w}, w) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
 	return m, stop
+}
+
+// busy creates a pod every 10 s, until stop is called.
+func busy(t *testing.T, m *Mirror) (stop func()) {
+	ctx, stop := context.WithCancel(t.Context())
+	go func() {
+		for m.PodCreated(); pause.For(ctx, 10*time.Second, nil); {
+			m.PodCreated()
+		}
+	}()
+	return stop
+}
+
+func afterListing(m *Mirror) {
+	for before := m.Report().ListedAt; m.Report().ListedAt.Equal(before); {
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func (w *world) spec(n int) association.MirroredSpec {

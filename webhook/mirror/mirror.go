@@ -1,5 +1,5 @@
 // Package mirror copies EKS and Expected associations into MirroredAssociation
-// objects, and keeps the status of Declared ones. Only the leader runs it.
+// objects. Only the leader runs it.
 package mirror
 
 import (
@@ -13,15 +13,16 @@ import (
 
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
-	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/webhook/eksapi"
+	"podcreds.io/podcreds/webhook/lookup"
+	"podcreds.io/podcreds/webhook/names"
+	"podcreds.io/podcreds/webhook/notify"
 )
 
 // EKS is the association API.
 type EKS interface {
-	Page(ctx context.Context, token string) (page []eksapi.Summary, next string, err error)
-	Exists(ctx context.Context, account association.Account) (bool, error)
+	List(ctx context.Context, scope names.Scope, token string) (lookup.Page, error)
 	Describe(ctx context.Context, id string) (eksapi.Details, error)
 }
 
@@ -29,7 +30,7 @@ type EKS interface {
 type Expected interface {
 	Get(account association.Account) (association.MirroredSpec, bool)
 	Accounts() []association.Account
-	Changed() <-chan struct{}
+	Changes() *notify.Hub[association.Account]
 	// Settled is false while a missing association may only be unread.
 	Settled() bool
 }
@@ -38,21 +39,30 @@ type Expected interface {
 type Objects interface {
 	Run(ctx context.Context)
 	Synced() <-chan struct{}
+	Changes() *notify.Hub[kube.Key]
 	Get(key kube.Key) (association.MirroredSpec, kube.Presence)
 	All(yield func(kube.Key, association.MirroredSpec) bool)
 	Put(ctx context.Context, spec association.MirroredSpec) error
 	Delete(ctx context.Context, account association.Account) error
-	// Nodes counts the nodes, whose agents watch the collection.
-	Nodes(ctx context.Context) (int, error)
+}
+
+// Cluster says what the mirror's work is for.
+type Cluster interface {
+	// InUse returns the accounts that have a wired pod.
+	InUse() map[association.Account]bool
+	// NodeCount counts the nodes, whose agents watch the collection.
+	NodeCount() (count int, known bool)
 }
 
 // Config describes a Mirror.
 type Config struct {
-	EKS      EKS
+	EKS EKS
+	// Queue gives each call its turn, after those of waiting pods.
+	Queue    *lookup.Queue
 	Expected Expected
-	// Interval is the time from the start of one listing to the next, if the budget allows.
+	// Interval is the time from the start of one listing to the next, while pods are being created.
 	Interval time.Duration
-	// QPS is the budget for all of the mirror's calls to EKS.
+	// QPS is the most of the queue's calls that the mirror makes.
 	QPS     float64
 	Metrics prometheus.Registerer
 	Log     *slog.Logger
@@ -61,106 +71,73 @@ type Config struct {
 // Mirror outlives terms of leadership, and starts each from the stored objects.
 type Mirror struct {
 	config Config
-	budget *rate.Limiter
-	calls  *prometheus.CounterVec
+	share  *rate.Limiter
+	health
 
-	mu sync.Mutex
-	// health is zero between terms. Guarded by mu.
-	health health
+	termMu sync.RWMutex
+	// term is nil between terms. Guarded by termMu.
+	term *term
 }
-
-type health struct {
-	startedAt, listedAt time.Time
-	associations        int
-	// failures holds the error of each API whose latest call failed.
-	failures map[api]error
-}
-
-type api string
-
-const (
-	apiList     api = "ListPodIdentityAssociations"
-	apiDescribe api = "DescribePodIdentityAssociation"
-)
 
 // New registers the mirror's metrics. With no EKS they stay at zero.
 func New(config Config) *Mirror {
-	m := &Mirror{config: config, budget: rate.NewLimiter(rate.Limit(config.QPS), 1)}
-	m.calls = prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "podcreds_mirror_calls_total",
-		Help: "The mirror's calls to the EKS association API.",
-	}, []string{"api", "outcome"})
-	m.calls.WithLabelValues(string(apiList), string(eksapi.OK))
-	m.calls.WithLabelValues(string(apiDescribe), string(eksapi.OK))
-	config.Metrics.MustRegister(m.calls,
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "podcreds_mirror_age_seconds",
-			Help: "Time since the leader last listed all EKS associations, or began to lead. 0 on other replicas.",
-		}, m.age),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "podcreds_mirror_permission_missing",
-			Help: "1 while the leader has no AWS credentials, or may not list or describe associations.",
-		}, func() float64 {
-			if m.Report().PermissionMissing {
-				return 1
-			}
-			return 0
-		}))
+	m := &Mirror{config: config, share: rate.NewLimiter(rate.Limit(config.QPS), 1)}
+	m.registerMetrics()
 	return m
 }
 
-func (m *Mirror) age() float64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch h := m.health; {
-	case !h.listedAt.IsZero():
-		return time.Since(h.listedAt).Seconds()
-	case !h.startedAt.IsZero():
-		return time.Since(h.startedAt).Seconds()
-	}
-	return 0
-}
-
-// Report returns the mirror's state for the CLI.
-func (m *Mirror) Report() leaderreport.Mirror {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	r := leaderreport.Mirror{ListedAt: m.health.listedAt.UTC().Truncate(time.Second), Associations: m.health.associations}
-	for _, name := range []api{apiDescribe, apiList} {
-		if err := m.health.failures[name]; err != nil {
-			r.Error = err.Error()
-			r.PermissionMissing = r.PermissionMissing || eksapi.Classify(err) == eksapi.Denied
-		}
-	}
-	return r
-}
-
-func (m *Mirror) setHealth(change func(*health)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	change(&m.health)
-}
-
 // Run mirrors into objects until ctx ends.
-func (m *Mirror) Run(ctx context.Context, objects Objects) {
-	m.setHealth(func(h *health) { *h = health{startedAt: time.Now(), failures: map[api]error{}} })
-	defer m.setHealth(func(h *health) { *h = health{} })
+func (m *Mirror) Run(ctx context.Context, objects Objects, cluster Cluster) {
+	m.withState(func(s *state) { *s = state{startedAt: time.Now(), failures: map[api]error{}} })
+	defer m.withState(func(s *state) { *s = state{} })
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { objects.Run(ctx) })
-	select {
-	case <-objects.Synced():
-	case <-ctx.Done():
+	if !pause.For(ctx, pause.Forever, objects.Synced()) {
 		return
 	}
-	t := newTerm(m, objects)
+	t := newTerm(m, objects, cluster)
 	defer t.queue.ShutDown()
-	t.setPace(ctx)
-	running.Go(func() { t.paceForever(ctx) })
+	m.setTerm(t)
+	defer m.setTerm(nil)
 	running.Go(func() { t.listForever(ctx) })
 	running.Go(func() { t.describeForever(ctx) })
 	running.Go(func() { t.writeForever(ctx) })
 	t.compareForever(ctx)
+}
+
+func (m *Mirror) setTerm(t *term) {
+	m.termMu.Lock()
+	defer m.termMu.Unlock()
+	m.term = t
+}
+
+// inTerm does nothing on a replica that does not lead.
+func (m *Mirror) inTerm(use func(*term)) {
+	m.termMu.RLock()
+	defer m.termMu.RUnlock()
+	if m.term != nil {
+		use(m.term)
+	}
+}
+
+// Observe takes in a page that was read for pods.
+func (m *Mirror) Observe(p lookup.Progress) { m.inTerm(func(t *term) { t.observe(p) }) }
+
+// PodCreated ends the mirror's rest.
+func (m *Mirror) PodCreated() { m.inTerm((*term).activate) }
+
+// Confirms reports whether EKS has listed an account's association since a time.
+// While EKS cannot be listed, what the mirror holds is the best that is known.
+func (m *Mirror) Confirms(account association.Account, since time.Time) (confirmed bool) {
+	m.withState(func(s *state) { confirmed = m.config.EKS == nil || s.failures[apiList] != nil })
+	m.inTerm(func(t *term) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		e := t.entries[account]
+		confirmed = e != nil && e.missedAt.IsZero() && (confirmed || e.seenAt.After(since))
+	})
+	return confirmed
 }
 
 const (
@@ -171,15 +148,17 @@ const (
 	firstPause = 250 * time.Millisecond
 )
 
-// call spends the budget on every try, and repeats only what may pass by itself.
+// call takes a turn for every try, and repeats only what may pass by itself.
 func (m *Mirror) call(ctx context.Context, name api, try func(context.Context) error) error {
 	for n := 1; ; n++ {
-		if err := m.budget.Wait(ctx); err != nil {
+		if err := m.share.Wait(ctx); err != nil {
 			return err
 		}
-		limited, cancel := context.WithTimeout(ctx, callTimeout)
-		err := try(limited)
-		cancel()
+		err := m.config.Queue.Do(ctx, func() error {
+			limited, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			return try(limited)
+		})
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -189,24 +168,5 @@ func (m *Mirror) call(ctx context.Context, name api, try func(context.Context) e
 			return err
 		}
 		pause.For(ctx, firstPause<<(n-1), nil)
-	}
-}
-
-// note records how an API's latest use ended, and logs when that changes in kind.
-func (m *Mirror) note(ctx context.Context, name api, err error) {
-	if ctx.Err() != nil {
-		return
-	}
-	var before error
-	m.setHealth(func(h *health) { before, h.failures[name] = h.failures[name], err })
-	switch class := eksapi.Classify(err); class {
-	case eksapi.Classify(before):
-	case eksapi.OK:
-		m.config.Log.Info("the EKS association API answers again", "api", name)
-	case eksapi.Denied:
-		m.config.Log.Warn("the webhook may not read EKS associations; give its own account a role that allows this action",
-			"action", "eks:"+name, "error", err)
-	default:
-		m.config.Log.Warn("cannot read EKS associations; keeping what is known", "api", name, "error", err)
 	}
 }

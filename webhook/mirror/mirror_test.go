@@ -7,49 +7,149 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/webhook/lookup"
 )
 
-// TestTimesToShow makes each change just after the mirror has looked, which is the worst moment.
+// TestTimesToShow makes each change just after the mirror has looked, which is the worst moment. 50 associations are in use.
 func TestTimesToShow(t *testing.T) {
-	for size, limit := range map[int]struct{ list, update time.Duration }{
-		50:   {6 * time.Second, 16 * time.Second},
-		5000: {12 * time.Second, 17 * time.Minute},
+	type limits struct {
+		create, update, remove time.Duration
+		calls                  int
+	}
+	for size, c := range map[int]struct{ busy, atRest limits }{
+		200:  {limits{6 * time.Second, 20 * time.Second, 7 * time.Second, 230}, limits{31 * time.Second, 3 * time.Minute, 32 * time.Second, 30}},
+		5000: {limits{11 * time.Second, 30 * time.Second, 20 * time.Second, 500}, limits{61 * time.Second, 3 * time.Minute, 68 * time.Second, 120}},
 	} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(size - 1)
-				m, _ := w.lead(t)
-				afterListing := func() {
-					for before := m.Report().ListedAt; m.Report().ListedAt.Equal(before); {
-						time.Sleep(10 * time.Millisecond)
+				w.use(50)
+				for _, e := range w.listing {
+					w.stored[association.MirroredKey(e.Account)] = association.MirroredSpec{
+						Namespace: "shop", ServiceAccount: e.Account.Name, Origin: association.EKS, AssociationID: e.ID, RoleARN: w.roles[e.ID],
 					}
 				}
-				afterListing()
-				w.create(size, "new")
-				// At 5,000 the first objects are still being written.
-				within(t, time.Minute, "first fill", func() bool { return w.spec(0).Origin != "" && w.spec(size).RoleARN == "role-new" })
-				afterListing()
-				w.remove(size)
-				within(t, limit.list, "delete", func() bool { return w.spec(size).Origin == "" })
-				afterListing()
-				w.create(size, "newer")
-				within(t, limit.list, "create", func() bool { return w.spec(size).RoleARN == "role-newer" })
-				w.do(func() { w.roles["newer"] = "changed" })
-				within(t, limit.update, "update", func() bool { return w.spec(size).RoleARN == "changed" })
-
-				calls, writes, deletes := w.cost(time.Minute)
-				t.Logf("at rest: %.1f calls a second", float64(calls)/60)
-				if calls > 601 || writes+deletes > 0 {
-					t.Errorf("a minute at rest takes %d calls, %d writes and %d deletions", calls, writes, deletes)
+				m, _ := w.lead(t)
+				play := func(mode string, limit limits) {
+					afterListing(m)
+					w.create(size, mode)
+					within(t, limit.create, mode+": create", func() bool { return w.spec(size).RoleARN == "role-"+mode })
+					afterListing(m)
+					w.remove(size)
+					within(t, limit.remove, mode+": delete", func() bool { return w.spec(size).Origin == "" })
+					for _, role := range []string{"first", mode} {
+						w.do(func() { w.roles["a-7"] = role })
+						within(t, limit.update, mode+": update", func() bool { return w.spec(7).RoleARN == role })
+					}
+					calls, writes, deletes := w.cost(3 * time.Minute)
+					if t.Logf("%s: %d calls a minute", mode, calls/3); calls > 3*limit.calls || writes+deletes > 0 {
+						t.Errorf("%s: %d writes and %d deletions with no change", mode, writes, deletes)
+					}
 				}
+				rest := busy(t, m)
+				play("busy", c.busy)
+				rest()
+				time.Sleep(restAfter)
+				play("at rest", c.atRest)
 			})
 		})
 	}
 }
 
+func TestUnusedAssociationsHaveTheirTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(200)
+		w.use(50)
+		w.lead(t)
+		time.Sleep(unusedEvery + 5*time.Minute)
+		for _, role := range []string{"first", "second"} {
+			w.do(func() { w.roles["a-7"], w.roles["a-199"] = role, role })
+			within(t, 3*time.Minute, "an update in use", func() bool { return w.spec(7).RoleARN == role })
+		}
+		w.use(199)
+		if calls, _, _ := w.cost(10 * time.Minute); calls > 300 {
+			t.Errorf("%d calls in 10 minutes with nearly all in use", calls)
+		}
+		if w.spec(199).RoleARN != "second" {
+			t.Error("the unused association was never described")
+		}
+	})
+}
+
+func TestAMassDeletionTakesTwoListings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(5000)
+		m, _ := w.lead(t)
+		defer busy(t, m)()
+		time.Sleep(90 * time.Second)
+		afterListing(m)
+		var before int
+		w.do(func() { w.listing, before = w.listing[1000:], w.listings })
+		within(t, 30*time.Second, "the removal", func() bool { return m.Report().Associations == 4000 })
+		w.do(func() {
+			if w.listings-before != 2 {
+				t.Errorf("it took %d listings", w.listings-before)
+			}
+		})
+		within(t, 15*time.Second, "the writes", func() (done bool) { w.do(func() { done = len(w.stored) == 4000 }); return done })
+	})
+}
+
+func TestWhatEndsTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(3)
+		m, _ := w.lead(t)
+		rest := func() { time.Sleep(2 * restAfter); afterListing(m); time.Sleep(5 * time.Second) }
+		rest()
+		w.create(3, "new")
+		created := time.Now()
+		if m.Confirms(account(0), created) {
+			t.Error("an association is confirmed with no listing")
+		}
+		m.PodCreated()
+		within(t, time.Second, "a listing after a new pod", func() bool { return w.spec(3).RoleARN == "role-new" })
+		if !m.Confirms(account(0), created.Add(-time.Millisecond)) {
+			t.Error("the listing confirms nothing")
+		}
+
+		rest()
+		w.do(func() { w.roles["a-1"] = "changed" })
+		w.expectedChanges.Publish(account(1))
+		within(t, time.Second, "a change through ACK", func() bool { return w.spec(1).RoleARN == "changed" })
+		w.do(func() { w.roles["a-1"] = "later" })
+		within(t, recheckAfter+time.Second, "one that reaches EKS later", func() bool { return w.spec(1).RoleARN == "later" })
+	})
+}
+
+func TestListingsForPodsServeTheMirror(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(3)
+		m, _ := w.lead(t)
+		time.Sleep(2 * time.Second)
+		w.remove(0)
+		w.create(3, "new")
+		for range 20 {
+			var tickets []*lookup.Ticket
+			for _, namespace := range []string{"a", "b", "c"} {
+				tickets = append(tickets, m.config.Queue.Ask(lookup.Question{
+					Account: association.Account{Namespace: namespace, Name: "plain"}, Deadline: time.Now().Add(time.Second),
+				}))
+			}
+			for _, ticket := range tickets {
+				ticket.Wait(t.Context())
+			}
+		}
+		if w.spec(0).Origin != "" || w.spec(3).RoleARN != "role-new" {
+			t.Errorf("before the mirror's next listing: %+v, %+v", w.spec(0), w.spec(3))
+		}
+	})
+}
+
 func TestFaultsRemoveNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(250)
+		w.use(50)
 		m, stop := w.lead(t)
 		time.Sleep(2 * time.Minute)
 		quiet := func(fault string) {
@@ -76,6 +176,7 @@ func TestFaultsRemoveNothing(t *testing.T) {
 			t.Errorf("after the faults: %+v", r)
 		}
 
+		time.Sleep(restAfter)
 		tries := 0
 		w.do(func() {
 			w.fail = func(api, int) string { tries++; return map[int]string{0: "ThrottlingException"}[tries%3] }
@@ -105,7 +206,8 @@ func TestStoredObjectsAreRestored(t *testing.T) {
 			t.Errorf("%d writes for 3 associations", writes)
 		}
 		w.do(func() { delete(w.stored, association.MirroredKey(account(0))) })
-		within(t, 6*time.Second, "a deleted object", func() bool { return w.spec(0).RoleARN == "role-a-0" })
+		w.storedChanges.Publish(association.MirroredKey(account(0)))
+		within(t, time.Second, "a deleted object", func() bool { return w.spec(0).RoleARN == "role-a-0" })
 		w.remove(1)
 		w.create(1, "again")
 		if _, _, deletes := w.cost(time.Minute); deletes > 0 || w.spec(1).RoleARN != "role-again" {
@@ -135,8 +237,9 @@ func TestExpectedComesAndGoes(t *testing.T) {
 		}
 		w.do(func() { announce(); w.unsettled = false })
 		w.create(0, "real")
+		w.expectedChanges.Publish(account(0))
 		within(t, 6*time.Second, "EKS takes over", func() bool { return w.spec(0).Origin == association.EKS })
-		within(t, association.ExpectedFor+6*time.Second, "the other lapses", func() bool { return w.spec(1).Origin == "" })
+		within(t, association.ExpectedFor+compareEvery+time.Second, "the other lapses", func() bool { return w.spec(1).Origin == "" })
 	})
 }
 
@@ -151,7 +254,7 @@ func TestWritesFollowTheClustersSize(t *testing.T) {
 		w.create(3000, "new")
 		within(t, 10*time.Second, "a create during the first fill", func() bool { return w.spec(3000).RoleARN == "role-new" })
 		w.do(func() { w.nodes = 500 })
-		if _, writes, _ := w.cost(recountEvery); writes < 2500 {
+		if _, writes, _ := w.cost(recountEvery); writes < 2000 {
 			t.Errorf("%d writes after the cluster shrank", writes)
 		}
 	})

@@ -8,7 +8,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"podcreds.io/podcreds/internal/association"
-	"podcreds.io/podcreds/internal/pause"
 )
 
 // Each write goes out to the agent on every node, so the pace of writes follows
@@ -19,23 +18,19 @@ const (
 	recountEvery       = time.Minute
 )
 
-// setPace keeps the last pace when the nodes cannot be counted.
-func (t *term) setPace(ctx context.Context) {
-	if nodes, err := t.objects.Nodes(ctx); err == nil {
-		qps := min(maxWriteQPS, max(1, maxEventsPerSecond/max(1, nodes)))
-		t.pace.SetLimit(rate.Limit(qps))
-		t.pace.SetBurst(qps)
+// awaitWriteTurn keeps the last pace while the nodes cannot be counted.
+func (t *term) awaitWriteTurn(ctx context.Context) error {
+	if time.Since(t.countedAt) >= recountEvery {
+		if nodes, known := t.cluster.NodeCount(); known {
+			qps := min(maxWriteQPS, max(1, maxEventsPerSecond/max(1, nodes)))
+			t.writePace, t.countedAt = rate.NewLimiter(rate.Limit(qps), qps), time.Now()
+		}
 	}
+	return t.writePace.Wait(ctx)
 }
 
-func (t *term) paceForever(ctx context.Context) {
-	for pause.For(ctx, recountEvery, nil) {
-		t.setPace(ctx)
-	}
-}
-
-// newPace suits the largest cluster, until the nodes have been counted.
-func newPace() *rate.Limiter {
+// newWritePace suits the largest cluster, until the nodes have been counted.
+func newWritePace() *rate.Limiter {
 	const mostNodes = 5000
 	return rate.NewLimiter(maxEventsPerSecond/mostNodes, 1)
 }

@@ -10,31 +10,43 @@ import (
 	"podcreds.io/podcreds/internal/pause"
 )
 
+// compareEvery is for Expected associations that lapse, which their readers have stopped counting already.
+const compareEvery = time.Minute
+
 // compareForever queues whatever differs from the stored objects: Expected
 // associations as they come and lapse, and objects that someone else changed.
 func (t *term) compareForever(ctx context.Context) {
+	stored, expected := t.objects.Changes().Subscribe(ctx, t.comparer), t.config.Expected.Changes().Subscribe(ctx, t.comparer)
 	for {
-		accounts := t.config.Expected.Accounts()
-		for _, spec := range t.objects.All {
-			accounts = append(accounts, accountOf(spec))
+		stored.Take()
+		for account := range expected.Take() {
+			t.objectChanged(account)
 		}
-		t.entriesMu.Lock()
-		for account, e := range t.entries {
-			if time.Since(e.seenAt) > describeGrace {
-				accounts = append(accounts, account)
-			}
-		}
-		t.entriesMu.Unlock()
-		for _, account := range accounts {
-			// One that failed is already queued, with its backoff.
-			if _, differs := t.want(account); differs && t.queue.NumRequeues(account) == 0 {
-				t.queue.Add(account)
-			}
-		}
+		t.compare()
 		// One pass serves a whole burst of changes.
-		pause.For(ctx, 50*time.Millisecond, nil)
-		if !pause.For(ctx, t.config.Interval, t.config.Expected.Changed()) {
+		pause.For(ctx, 250*time.Millisecond, nil)
+		if !pause.For(ctx, compareEvery, t.comparer) {
 			return
+		}
+	}
+}
+
+func (t *term) compare() {
+	accounts := t.config.Expected.Accounts()
+	for _, spec := range t.objects.All {
+		accounts = append(accounts, accountOf(spec))
+	}
+	t.mu.Lock()
+	for account, e := range t.entries {
+		if time.Since(e.appearedAt) > describeGrace {
+			accounts = append(accounts, account)
+		}
+	}
+	t.mu.Unlock()
+	for _, account := range accounts {
+		// One that failed is already queued, with its backoff.
+		if _, differs := t.want(account); differs && t.queue.NumRequeues(account) == 0 {
+			t.queue.Add(account)
 		}
 	}
 }
@@ -43,12 +55,12 @@ func (t *term) compareForever(ctx context.Context) {
 // whether something else is.
 func (t *term) want(account association.Account) (spec association.MirroredSpec, differs bool) {
 	stored, _ := t.objects.Get(association.MirroredKey(account))
-	t.entriesMu.Lock()
+	t.mu.Lock()
 	e := t.entries[account]
 	if e != nil {
 		spec = e.spec
 	}
-	t.entriesMu.Unlock()
+	t.mu.Unlock()
 	if e != nil {
 		return spec, spec != stored
 	}
@@ -89,7 +101,7 @@ func (t *term) write(ctx context.Context, account association.Account) error {
 	if !differs {
 		return nil
 	}
-	if err := t.pace.Wait(ctx); err != nil {
+	if err := t.awaitWriteTurn(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -21,3 +21,16 @@ func Typed(namespace, name string) (association.Account, bool) {
 	account := association.Account{Namespace: clean(namespace), Name: clean(name)}
 	return account, Valid(account)
 }
+
+// Scope is one service account, or with no name all of a namespace's. The zero value is the whole cluster.
+type Scope association.Account
+
+// Contains reports whether the account is in the scope.
+func (s Scope) Contains(account association.Account) bool {
+	return s.Namespace == "" || s.Namespace == account.Namespace && (s.Name == "" || s.Name == account.Name)
+}
+
+// Covering returns the three scopes that contain an account.
+func Covering(account association.Account) [3]Scope {
+	return [3]Scope{Scope(account), {Namespace: account.Namespace}, {}}
+}

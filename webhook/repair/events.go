@@ -4,54 +4,46 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
-// eventsPerPass paces a first install, which may find thousands of pods.
-const eventsPerPass = 20
+// eventsPerSecond paces a first install, which may find thousands of pods.
+const eventsPerSecond = 20
 
-func (t *term) announce(ctx context.Context, found []missed) {
-	left := eventsPerPass
-	for _, m := range found {
-		state := t.progress[m.uid]
-		if state.announced {
+func (t *term) announce(ctx context.Context) {
+	for key, m := range t.missed {
+		if m.announced || !m.confirmed {
 			continue
+		}
+		if !t.events.Allow() {
+			t.due(time.Now().Add(passEvery))
+			return
 		}
 		kind := "a Declared"
 		if m.rule == wiring.RuleEKS {
 			kind = "an EKS"
 		}
-		state.announced = t.record(ctx, m, report.ReasonNotWired, fmt.Sprintf(
+		m.announced = t.record(ctx, key, m.pod.UID, report.ReasonNotWired, fmt.Sprintf(
 			"The service account %s has %s association, but this pod is not wired to use it. "+
-				"It was admitted before the association existed, or while the webhook was away. Create the pod again.",
-			m.account.Value(), kind))
-		t.progress[m.uid] = state
-		if left--; left == 0 {
-			return
-		}
+				"It was admitted before the association could be seen, or while the webhook was away. %s",
+			m.pod.Template.Value().Account, kind, m.verdict.Sentence()))
 	}
 }
 
 // record names the Event after its pod and reason, so that a new leader does not repeat it.
-func (t *term) record(ctx context.Context, m missed, reason, message string) bool {
-	now := metav1.Now()
-	_, err := t.config.Clientset.CoreV1().Events(m.key.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "podcreds." + strings.ToLower(reason) + "." + m.uid},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: m.key.Namespace, Name: m.key.Name, UID: types.UID(m.uid)},
-		Type:           corev1.EventTypeWarning, Reason: reason, Message: message,
-		Source: corev1.EventSource{Component: report.WebhookComponent}, ReportingController: report.WebhookComponent,
-		FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}, metav1.CreateOptions{})
-	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+func (t *term) record(ctx context.Context, pod kube.Key, uid, reason, message string) bool {
+	event := kube.NewPodEvent("podcreds."+strings.ToLower(reason)+"."+uid, report.WebhookComponent, pod, uid, time.Now())
+	event.Reason, event.Message = reason, message
+	err := kube.Create(ctx, t.config.Client, kube.EventResource(), event)
+	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, "NamespaceTerminating") {
 		return true
 	}
-	t.warn(ctx, "record an Event", m.key, err)
+	t.warn(ctx, "record an Event", pod, err)
 	return false
 }

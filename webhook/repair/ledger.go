@@ -3,88 +3,96 @@ package repair
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/binary"
+	"fmt"
 	"slices"
 	"strings"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
+	"podcreds.io/podcreds/webhook/lease"
 )
 
-// The ledger is a stored format: an annotation that lists, oldest first and
-// separated by spaces, a digest of each owner that has been repaired. It is on
-// a Lease because the right to create ConfigMaps in kube-system is too great.
+// The ledger is an annotation that lists unfinished repairs, oldest first and separated by
+// spaces. It is on a Lease because the right to create ConfigMaps in kube-system is too great.
 const (
-	ledgerName       = "podcreds-webhook-repairs"
+	// LedgerLease is its Lease's name.
+	LedgerLease      = "podcreds-webhook-repairs"
 	ledgerAnnotation = "podcreds.io/repaired"
-	// maxLedger is two repairs on each of 5,000 nodes, in 170 of the 256 KiB allowed.
-	maxLedger = 10_000
+	entryFormat      = "%x.%x.%x.%x"
+	// maxEntries is one on each of 5,000 nodes, in 235 of the 256 KiB allowed.
+	maxEntries = 5000
 )
 
-// ledger remembers repairs across restarts and changes of leader.
+// digest stands for a UID or a name, in 48 bits.
+type digest uint64
+
+func digestOf(text string) digest {
+	sum := sha256.Sum256([]byte(text))
+	return digest(binary.BigEndian.Uint64(sum[:]) >> 16)
+}
+
+// entry records an eviction. It is written first, so a crash cannot lead to a loop.
+type entry struct {
+	owner, place, pod digest
+	// newest is the creation time of the newest pod in the place. Any later one counts as the replacement.
+	newest int64
+}
+
+// ledger remembers evictions across restarts and changes of leader.
 type ledger struct {
-	leases coordination.LeaseInterface
-	// known holds the digests of the last read or write.
-	known map[string]bool
+	lease lease.Store
+	// entries is as of the last read or write. loaded is false before the first.
+	entries []entry
+	loaded  bool
 }
 
-func digest(o owner) string {
-	sum := sha256.Sum256([]byte(o.Value()))
-	return hex.EncodeToString(sum[:8])
-}
-
-// has may be behind. Only add is sure.
-func (l *ledger) has(o owner) bool { return l.known[digest(o)] }
-
-// add returns errMoot if the owner is already listed.
-func (l *ledger) add(ctx context.Context, o owner) error {
-	lease, digests, err := l.read(ctx)
+// change returns errMoot if the stored entries are not the ones that the caller has seen.
+func (l *ledger) change(ctx context.Context, edit func([]entry) []entry) error {
+	seen := l.entries
+	stored, err := l.read(ctx)
 	if err != nil {
 		return err
 	}
-	if l.has(o) {
+	if !slices.Equal(seen, l.entries) {
 		return errMoot
 	}
-	digests = append(digests, digest(o))
-	return l.write(ctx, lease, digests[max(0, len(digests)-maxLedger):])
-}
-
-func (l *ledger) remove(ctx context.Context, o owner) error {
-	lease, digests, err := l.read(ctx)
-	if err != nil {
-		return err
+	entries := edit(slices.Clone(seen))
+	entries = entries[max(0, len(entries)-maxEntries):]
+	fields := make([]string, len(entries))
+	for i, e := range entries {
+		fields[i] = fmt.Sprintf(entryFormat, e.owner, e.place, e.pod, e.newest)
 	}
-	own := digest(o)
-	return l.write(ctx, lease, slices.DeleteFunc(digests, func(d string) bool { return d == own }))
-}
-
-func (l *ledger) read(ctx context.Context) (*coordinationv1.Lease, []string, error) {
-	lease, err := l.leases.Get(ctx, ledgerName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		lease, err = l.leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: ledgerName}}, metav1.CreateOptions{})
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	digests := strings.Fields(lease.Annotations[ledgerAnnotation])
-	l.remember(digests)
-	return lease, digests, nil
-}
-
-func (l *ledger) write(ctx context.Context, lease *coordinationv1.Lease, digests []string) error {
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, ledgerAnnotation, strings.Join(digests, " "))
-	_, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{})
-	if err == nil {
-		l.remember(digests)
+	metav1.SetMetaDataAnnotation(&stored.Metadata, ledgerAnnotation, strings.Join(fields, " "))
+	if err = l.lease.Write(ctx, stored); err == nil {
+		l.entries = entries
 	}
 	return err
 }
 
-func (l *ledger) remember(digests []string) {
-	l.known = make(map[string]bool, len(digests))
-	for _, d := range digests {
-		l.known[d] = true
+func (l *ledger) read(ctx context.Context) (*lease.Lease, error) {
+	stored, err := l.lease.Read(ctx)
+	if err != nil {
+		return nil, err
 	}
+	l.entries, l.loaded = nil, true
+	for field := range strings.FieldsSeq(stored.Metadata.Annotations[ledgerAnnotation]) {
+		var e entry
+		if _, err := fmt.Sscanf(field, entryFormat, &e.owner, &e.place, &e.pod, &e.newest); err == nil {
+			l.entries = append(l.entries, e)
+		}
+	}
+	return stored, nil
+}
+
+func (l *ledger) add(ctx context.Context, e entry) error {
+	return l.change(ctx, func(entries []entry) []entry {
+		return append(slices.DeleteFunc(entries, func(old entry) bool { return old.owner == e.owner && old.place == e.place }), e)
+	})
+}
+
+func (l *ledger) remove(ctx context.Context, done map[entry]bool) error {
+	return l.change(ctx, func(entries []entry) []entry {
+		return slices.DeleteFunc(entries, func(e entry) bool { return done[e] })
+	})
 }

@@ -1,51 +1,44 @@
-// Package repair deals with pods that admission missed: it names them, evicts
-// the few that are sure to gain by it, and opens nodes whose agent is Ready.
-// Only the leader runs it.
+// Package repair deals with pods that admission missed: it names them all, and evicts
+// those that gain by it. Only the leader runs it, and it does no work while nothing changes.
 package repair
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
-	"k8s.io/client-go/kubernetes"
 
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/eviction"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/wiring"
+	"podcreds.io/podcreds/webhook/facts"
+	"podcreds.io/podcreds/webhook/lease"
+	"podcreds.io/podcreds/webhook/names"
+	"podcreds.io/podcreds/webhook/watches"
 )
 
 const (
-	passInterval = time.Second
+	// passEvery lets one pass serve a burst of changes.
+	passEvery = 200 * time.Millisecond
 	// passTimeout keeps a slow API server from delaying the next look at the pods.
 	passTimeout = 30 * time.Second
-	// surveyRate is how many pods are judged per pass, on average, that are neither failing nor known to be missed.
-	surveyRate = 1000
 )
-
-// Facts answers from memory.
-type Facts interface {
-	Cached(account association.Account) (wiring.Facts, kube.Presence)
-}
 
 // Config describes a Repairer.
 type Config struct {
-	Client    *kube.Client
-	Clientset kubernetes.Interface
-	// Namespace holds podcreds' own pods and the ledger.
-	Namespace string
-	Settings  *wiring.Settings
-	Facts     Facts
-	// Evict allows evictions, of late-bound pods and of those of Accounts.
-	Evict    bool
-	Accounts []association.Account
+	Client   *kube.Client
+	Ledger   lease.Store
+	Settings *wiring.Settings
+	Eviction *eviction.Policy
+	Facts    *facts.Store
+	// Confirms reports whether EKS has listed an account's association since a time.
+	Confirms func(account association.Account, since time.Time) bool
 	Metrics  prometheus.Registerer
 	Log      *slog.Logger
 }
@@ -61,7 +54,7 @@ type Repairer struct {
 func New(config Config) *Repairer {
 	r := &Repairer{config: config, results: prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "podcreds_repairs_total",
-		Help: "Tries to evict an unwired pod: evicted, blocked by a disruption budget or an unreachable webhook, or failed.",
+		Help: "Tries to evict a missed pod: evicted, blocked by a disruption budget, a Job's last try or an unreachable webhook, or failed.",
 	}, []string{"result"})}
 	for _, result := range []string{resultEvicted, resultBlocked, resultFailed} {
 		r.results.WithLabelValues(result)
@@ -79,118 +72,97 @@ func (r *Repairer) Unwired() int { return int(r.unwired.Load()) }
 // term is the state of one term of leadership. One goroutine owns it.
 type term struct {
 	*Repairer
-	pods   *kube.Cache[pod]
-	nodes  *kube.Cache[int]
-	ledger *ledger
-	// progress has an entry for each pod that was missed, by UID.
-	progress  map[string]progress
-	evictions *rate.Limiter
-	complain  rate.Sometimes
-	// surveyIn counts the passes until the next one that judges every pod.
-	surveyIn int
+	watches *watches.Watches
+	ledger  ledger
+	missed  map[kube.Key]*missed
+	// followed holds the UIDs of the owners whose other pods decide what happens next.
+	followed map[string]bool
+	// dueAt is when a pass is needed even if nothing changes, or zero.
+	dueAt             time.Time
+	evictions, events *rate.Limiter
+	complain          rate.Sometimes
 }
-
-type progress struct {
-	announced bool
-	retryAt   time.Time
-}
-
-// missed is an unwired pod that has an association.
-type missed struct {
-	pod
-	key       kube.Key
-	rule      wiring.Rule
-	evictable bool
-}
-
-func podResource() kube.Resource { return kube.Resource{Version: "v1", Plural: "pods"} }
 
 // Run repairs until ctx ends.
-func (r *Repairer) Run(ctx context.Context) {
-	t := &term{
-		Repairer: r,
-		pods: kube.NewCache(kube.CacheConfig[podObject, pod]{
-			Client: r.config.Client, Log: r.config.Log, Keep: r.reduce,
-			Query: kube.Query{Resource: podResource(), FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"},
-		}),
-		nodes:     newTaintedNodes(r.config),
-		ledger:    &ledger{leases: r.config.Clientset.CoordinationV1().Leases(r.config.Namespace)},
-		evictions: rate.NewLimiter(evictionsPerSecond, evictionBurst),
-		complain:  rate.Sometimes{Interval: time.Minute},
-	}
+func (r *Repairer) Run(ctx context.Context, w *watches.Watches) {
 	defer r.unwired.Store(0)
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { t.pods.Run(ctx) })
-	running.Go(func() { t.nodes.Run(ctx) })
-	for pause.For(ctx, passInterval, nil) {
-		t.pass(ctx)
+	if !w.Await(ctx) {
+		return
+	}
+	t := &term{
+		Repairer: r, watches: w, ledger: ledger{lease: r.config.Ledger},
+		missed: map[kube.Key]*missed{}, followed: map[string]bool{}, dueAt: time.Now(),
+		evictions: rate.NewLimiter(evictionsPerSecond, evictionsPerSecond), events: rate.NewLimiter(eventsPerSecond, eventsPerSecond),
+		complain: rate.Sometimes{Interval: time.Minute},
+	}
+	wake := make(chan struct{}, 1)
+	pods, nodes, scopes := w.PodChanges.Subscribe(ctx, wake), w.NodeChanges.Subscribe(ctx, wake), r.config.Facts.Changes().Subscribe(ctx, wake)
+	t.absorb(nil, map[names.Scope]bool{{}: true})
+	for pause.For(ctx, t.untilDue(), wake) {
+		concerned := t.absorb(pods.Take(), scopes.Take())
+		if len(nodes.Take()) > 0 && len(t.followed) > 0 || concerned || t.untilDue() <= 0 {
+			t.pass(ctx)
+		}
+		pause.For(ctx, passEvery, nil)
 	}
 }
 
-// pass looks at the kept pods again and again, because associations and labels change with no event on the pod.
+func (t *term) untilDue() time.Duration {
+	if t.dueAt.IsZero() {
+		return pause.Forever
+	}
+	return time.Until(t.dueAt)
+}
+
+// due reports whether a time has come. If not, it arranges a pass for then.
+func (t *term) due(at time.Time) bool {
+	if !at.After(time.Now()) {
+		return true
+	}
+	if t.dueAt.IsZero() || at.Before(t.dueAt) {
+		t.dueAt = at
+	}
+	return false
+}
+
 func (t *term) pass(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	var found []missed
-	var workloads, webhooks, readyWebhooks int
-	served := map[string]bool{}
-	for key, p := range t.pods.All {
-		switch p.component {
-		case agent:
-			if p.ready {
-				served[p.node.Value()] = true
-			}
-		case webhook:
-			webhooks++
-			if p.ready {
-				readyWebhooks++
-			}
-		case workload:
-			workloads++
-			if _, known := t.progress[p.uid]; !known && p.failing == (owner{}) && t.surveyIn > 0 {
-				continue
-			}
-			if m, ok := t.judge(key, p); ok {
-				found = append(found, m)
-			}
+	t.dueAt = time.Time{}
+	t.confirm()
+	t.announce(ctx)
+	if !t.config.Eviction.Enabled {
+		return
+	}
+	if !t.ledger.loaded {
+		if _, err := t.ledger.read(ctx); err != nil {
+			t.warn(ctx, "read the ledger", kube.Key{Name: LedgerLease}, err)
+			return
 		}
 	}
-	if t.surveyIn--; t.surveyIn < 0 {
-		t.surveyIn = workloads / surveyRate
+	// With the watch down, a replacement that is not wired would go unseen.
+	if t.watches.Pods.Stale() > 0 {
+		t.due(time.Now().Add(firstRetry))
+		return
 	}
-	t.unwired.Store(int64(len(found)))
-	current := make(map[string]progress, len(found))
-	for _, m := range found {
-		current[m.uid] = t.progress[m.uid]
+	done := map[entry]bool{}
+	for id, o := range t.owners() {
+		for _, place := range o.repaired() {
+			done[o.evictions[place]] = true
+		}
+		t.repairOwner(ctx, id, o)
 	}
-	t.progress = current
-
-	// With the watch down, an agent that looks Ready may not be.
-	if t.pods.Stale() == 0 {
-		t.untaint(ctx, served)
-	}
-	t.announce(ctx, found)
-	// An owner gets one repair, which is wasted while the Service has no endpoint to admit the replacement.
-	if webhooks == 0 || readyWebhooks > 0 {
-		t.evictSome(ctx, found)
+	if len(done) > 0 {
+		if err := t.ledger.remove(ctx, done); err != nil {
+			t.warn(ctx, "take finished repairs off the ledger", kube.Key{Name: LedgerLease}, err)
+		}
 	}
 }
 
-func (t *term) judge(key kube.Key, p pod) (missed, bool) {
-	account := p.account.Value()
-	facts, presence := t.config.Facts.Cached(account)
-	if !facts.EKS && !facts.Declared || presence == kube.Unknown {
-		return missed{}, false
-	}
-	decision := t.config.Settings.Decide(p.view(), facts)
-	allowed := t.config.Evict && (decision.LateBound || slices.Contains(t.config.Accounts, account))
-	return missed{pod: p, key: key, rule: decision.Rule, evictable: allowed && p.failing != owner{}}, decision.Rule.Wires()
-}
-
-// warn drops the errors of a term that is ending, and repeats at most once a minute.
+// warn arranges another pass. It drops the errors of a term that is ending, and logs at most once a minute.
 func (t *term) warn(ctx context.Context, step string, key kube.Key, err error) {
-	if !errors.Is(ctx.Err(), context.Canceled) {
+	const retryAfter = 5 * time.Second
+	if t.due(time.Now().Add(retryAfter)); !errors.Is(ctx.Err(), context.Canceled) {
 		t.complain.Do(func() {
 			t.config.Log.WarnContext(ctx, "a repair step failed", "step", step, "object", key.String(), "error", err)
 		})

@@ -39,6 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To leave a Job its last try.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   {{- end }}
   {{- if not $webhook.certManager.enabled }}
   # To keep the CA bundle.

@@ -1,8 +1,10 @@
-package mirror
+// Package status keeps the Ready condition of Association objects. Only the leader runs it.
+package status
 
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"maps"
 	"sync"
 	"time"
@@ -16,20 +18,17 @@ import (
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/pause"
-	"podcreds.io/podcreds/internal/wiring"
+	"podcreds.io/podcreds/webhook/facts"
 )
 
 const (
 	conditionReady = "Ready"
-	statusInterval = time.Second
-	// statusQPS is low because agents receive these writes too and gain nothing from them.
-	statusQPS = 20
+	// passEvery lets one pass serve a burst of changes.
+	passEvery = time.Second
+	// writeRate is low because agents receive these writes too and gain nothing from them.
+	writeRate   = 20
+	callTimeout = 15 * time.Second
 )
-
-// Facts answers from memory, and tells whether the service account exists.
-type Facts interface {
-	Cached(account association.Account) (wiring.Facts, kube.Presence)
-}
 
 // declared is what decides an Association's condition, and the condition that it has.
 type declared struct {
@@ -50,45 +49,50 @@ func keepDeclared(o *association.DeclaredObject) (declared, bool) {
 	return d, true
 }
 
-// KeepStatus maintains the Ready condition of every Association until ctx ends.
-func KeepStatus(ctx context.Context, cluster Cluster, facts Facts) {
+// Run works until ctx ends.
+func Run(ctx context.Context, client *kube.Client, store *facts.Store, log *slog.Logger) {
+	wake := make(chan struct{}, 1)
+	changes := store.Changes().Subscribe(ctx, wake)
 	cache := kube.NewCache(kube.CacheConfig[association.DeclaredObject, declared]{
-		Client: cluster.Client, Log: cluster.Log, Optional: true,
-		Query: kube.Query{Resource: association.DeclaredResource()},
-		Keep:  keepDeclared,
+		Client: client, Log: log, Optional: true, Keep: keepDeclared,
+		Query:    kube.Query{Resource: association.DeclaredResource()},
+		OnChange: func(kube.Key) { pause.Wake(wake) },
 	})
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { cache.Run(ctx) })
-	pace := rate.NewLimiter(statusQPS, statusQPS)
+	pace := rate.NewLimiter(writeRate, writeRate)
 	complain := rate.Sometimes{Interval: time.Minute}
-	for pause.For(ctx, statusInterval, nil) {
+	for pause.For(ctx, pause.Forever, wake) {
+		changes.Take()
 		for key, d := range maps.Collect(cache.All) {
-			known, account := facts.Cached(association.Account(key))
-			ready := d.condition(known, account)
-			if account == kube.Unknown || ready == d.ready || pace.Wait(ctx) != nil {
+			known := store.Get(association.Account(key))
+			ready := d.condition(&known)
+			if known.AccountIs == kube.Unknown || ready == d.ready || pace.Wait(ctx) != nil {
 				continue
 			}
-			if err := cluster.setCondition(ctx, key, d.version, ready); err != nil && ctx.Err() == nil {
+			if err := setCondition(ctx, client, key, d.version, ready); err != nil && ctx.Err() == nil {
 				complain.Do(func() {
-					cluster.Log.Warn("cannot write an Association's status; retrying", "association", key.String(), "error", err)
+					log.Warn("cannot write an Association's status; retrying", "association", key.String(), "error", err)
 				})
+				pause.Wake(wake)
 			}
 		}
+		pause.For(ctx, passEvery, nil)
 	}
 }
 
 // condition tells what the cluster can know. Whether STS agrees shows only when a pod asks.
-func (d declared) condition(facts wiring.Facts, account kube.Presence) metav1.Condition {
+func (d declared) condition(known *facts.Known) metav1.Condition {
 	c := metav1.Condition{Type: conditionReady, Status: metav1.ConditionFalse, ObservedGeneration: d.generation}
-	switch {
+	switch winner := known.Sources().Winner(); {
 	case !d.validPolicy:
 		c.Reason, c.Message = "InvalidPolicy", "spec.policy is not valid JSON, so STS will refuse it."
-	case facts.EKS:
+	case winner == association.EKS:
 		c.Reason, c.Message = "OverriddenByEKS", "The service account has an EKS association, which comes first."
-	case account != kube.Present:
+	case known.AccountIs != kube.Present:
 		c.Reason, c.Message = "NoServiceAccount", "No service account in this namespace has this object's name."
-	case facts.Account.Role != "" || facts.Mapped.RoleARN != "":
+	case winner == association.IRSA:
 		c.Reason, c.Message = "OverriddenByIRSA", "The service account has an IRSA role, which new pods get instead."
 	default:
 		c.Status = metav1.ConditionTrue
@@ -101,17 +105,14 @@ func (d declared) condition(facts wiring.Facts, account kube.Presence) metav1.Co
 	return c
 }
 
-// setCondition leaves an object that has changed since it was read to the next pass.
-func (c Cluster) setCondition(ctx context.Context, key kube.Key, version string, ready metav1.Condition) error {
-	patch, err := json.Marshal(struct {
+// setCondition leaves an object that has changed since it was read to the pass which that change starts.
+func setCondition(ctx context.Context, client *kube.Client, key kube.Key, version string, ready metav1.Condition) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := kube.Patch(ctx, client, kube.Target{Resource: association.DeclaredResource(), Key: key, Subresource: "status"}, types.MergePatchType, struct {
 		Metadata kube.Meta                  `json:"metadata"`
 		Status   association.DeclaredStatus `json:"status"`
 	}{kube.Meta{ResourceVersion: version}, association.DeclaredStatus{Conditions: []metav1.Condition{ready}}})
-	if err != nil {
-		return err
-	}
-	err = c.REST.Patch(types.MergePatchType).Timeout(callTimeout).
-		AbsPath(apiPath, "namespaces", key.Namespace, association.DeclaredResource().Plural, key.Name, "status").Body(patch).Do(ctx).Error()
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil
 	}

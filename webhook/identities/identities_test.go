@@ -1,4 +1,4 @@
-package facts
+package identities
 
 import (
 	"os"
@@ -25,12 +25,12 @@ func TestIdentitiesAsPeopleSaveThem(t *testing.T) {
 		identitiesSample, "\uFEFF" + identitiesSample + "\r\n\r\n", utf16,
 		`{"version":2,"Identities":[{"Namespace":" Shop","serviceaccount":"web\n","role":"x"}]}`,
 	} {
-		if accounts, err := parseIdentities([]byte(text)); err != nil || len(accounts) != 1 || !accounts[web()] {
+		if accounts, err := parse([]byte(text)); err != nil || len(accounts) != 1 || !accounts[web()] {
 			t.Errorf("%q gives %v, %v", text, accounts, err)
 		}
 	}
 	for _, text := range []string{"", " \n", "{}", `{"identities":null}`, `{"identities":[]}`} {
-		if accounts, err := parseIdentities([]byte(text)); err != nil || len(accounts) != 0 {
+		if accounts, err := parse([]byte(text)); err != nil || len(accounts) != 0 {
 			t.Errorf("%q gives %v, %v", text, accounts, err)
 		}
 	}
@@ -41,7 +41,7 @@ func TestIdentitiesAsPeopleSaveThem(t *testing.T) {
 		`{"identities":[{"namespace":"a","name":"b"}]}`: "identity 1",
 		`identities: []`:                                `want {"identities"`,
 	} {
-		if _, err := parseIdentities([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", text, err, want)
 		}
 	}
@@ -49,7 +49,7 @@ func TestIdentitiesAsPeopleSaveThem(t *testing.T) {
 
 func TestIdentitiesReload(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "identities.json")
-	identities, err := OpenIdentities(path)
+	identities, err := Open(path)
 	if err != nil || identities.Has(web()) {
 		t.Fatalf("a missing file gives %v", err)
 	}
@@ -59,7 +59,7 @@ func TestIdentitiesReload(t *testing.T) {
 	}{
 		{identitiesSample, false, true},
 		{"{", true, true},
-		{strings.Repeat(" ", maxIdentitiesBytes+1), true, true},
+		{strings.Repeat(" ", maxBytes+1), true, true},
 		{"", false, true}, // It may be in the middle of a rewrite.
 		{"", false, false},
 		{identitiesSample, false, true},
@@ -77,7 +77,7 @@ func FuzzIdentities(f *testing.F) {
 	f.Add([]byte(identitiesSample))
 	f.Add([]byte("\xff\xfe{\x00}\x00"))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		accounts, err := parseIdentities(content)
+		accounts, err := parse(content)
 		for account := range accounts {
 			if err != nil || !names.Valid(account) {
 				t.Fatalf("%q is listed, with error %v", account, err)

@@ -1,4 +1,6 @@
-package facts
+// Package identities follows the AWS webhook's identities file, whose accounts
+// count as having an EKS association.
+package identities
 
 import (
 	"bytes"
@@ -22,14 +24,13 @@ import (
 )
 
 const (
-	// maxIdentitiesBytes is four times what 5,000 of the longest names take.
-	maxIdentitiesBytes = 8 << 20
-	identitiesPoll     = 250 * time.Millisecond
+	// maxBytes is four times what 5,000 of the longest names take.
+	maxBytes  = 8 << 20
+	pollEvery = 250 * time.Millisecond
 )
 
-// Identities follows the AWS webhook's identities file, whose accounts count as
-// having an EKS association. A nil Identities lists none.
-type Identities struct {
+// File is safe for concurrent use. A nil File lists no account.
+type File struct {
 	path     string
 	accounts atomic.Pointer[map[association.Account]bool]
 	// loaded and wasEmpty describe earlier reads, and belong to load.
@@ -37,27 +38,33 @@ type Identities struct {
 	wasEmpty bool
 }
 
-// OpenIdentities reads the file once. It need not exist yet.
-func OpenIdentities(path string) (*Identities, error) {
-	i := &Identities{path: path}
+// Open reads the file once. It need not exist yet.
+func Open(path string) (*File, error) {
+	i := &File{path: path}
 	i.accounts.Store(&map[association.Account]bool{})
 	return i, i.load()
 }
 
-// Run reloads the file until ctx ends.
-func (i *Identities) Run(ctx context.Context, log *slog.Logger) {
+// Run reloads the file until ctx ends, and calls changed after each change.
+func (i *File) Run(ctx context.Context, log *slog.Logger, changed func()) {
 	if _, err := os.Stat(i.path); err != nil {
 		log.Warn("the identities file does not exist yet", "path", i.path)
 	}
-	reload.Every(ctx, identitiesPoll, log, i.load)
+	reload.Every(ctx, pollEvery, log, func() error {
+		before, err := i.accounts.Load(), i.load()
+		if i.accounts.Load() != before {
+			changed()
+		}
+		return err
+	})
 }
 
 // Has reports whether the file lists the account.
-func (i *Identities) Has(account association.Account) bool {
+func (i *File) Has(account association.Account) bool {
 	return i != nil && (*i.accounts.Load())[account]
 }
 
-func (i *Identities) load() error {
+func (i *File) load() error {
 	content, err := readLimited(i.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -68,7 +75,7 @@ func (i *Identities) load() error {
 	if !settled || bytes.Equal(content, i.loaded) {
 		return nil
 	}
-	accounts, err := parseIdentities(content)
+	accounts, err := parse(content)
 	if err != nil {
 		return fmt.Errorf("%s: %w", i.path, err)
 	}
@@ -83,14 +90,14 @@ func readLimited(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, maxIdentitiesBytes+1))
-	if len(content) > maxIdentitiesBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxIdentitiesBytes>>20)
+	content, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if len(content) > maxBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxBytes>>20)
 	}
 	return content, err
 }
 
-func parseIdentities(content []byte) (map[association.Account]bool, error) {
+func parse(content []byte) (map[association.Account]bool, error) {
 	const shape = `want {"identities":[{"namespace":"...","serviceAccount":"..."}]}`
 	content, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
 	if err != nil || len(bytes.TrimSpace(content)) == 0 {

@@ -1,0 +1,68 @@
+package facts
+
+import (
+	"context"
+	"time"
+
+	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/wiring"
+)
+
+// Known is what the caches hold about one service account, and how sure they are.
+type Known struct {
+	wiring.Facts
+	AccountIs, NamespaceIs kube.Presence
+	// CreatedAt is the service account's.
+	CreatedAt time.Time
+	// Mirrored means that the mirror is the only source that gives the account an EKS association.
+	Mirrored bool
+	// Unselected means that the API server does not send the namespace's pods to the webhook.
+	Unselected bool
+}
+
+// Get answers from memory.
+func (s *Store) Get(name association.Account) Known {
+	set := s.associations.Get(name)
+	k := Known{Facts: wiring.NewFacts(&set)}
+	listed := s.config.Identities.Has(name)
+	k.Mirrored, k.EKS = k.EKS && !listed, k.EKS || listed
+	if !k.Expected && s.config.Expected != nil {
+		_, k.Expected = s.config.Expected.Get(name)
+	}
+	k.Mapped = s.roles.Load().Find(name.Namespace, name.Name)
+	k.setAccount(s.accounts.Get(kube.Key(name)))
+	k.setNamespace(s.namespaces.Get(kube.Key{Name: name.Namespace}))
+	return k
+}
+
+func (k *Known) setAccount(a account, presence kube.Presence) {
+	k.AccountIs, k.CreatedAt = presence, time.Unix(a.createdAt, 0)
+	if a.says != nil {
+		k.Account = *a.says
+	}
+}
+
+func (k *Known) setNamespace(n namespace, presence kube.Presence) {
+	k.NamespaceIs, k.Namespace, k.NamespaceRepair, k.Unselected = presence, n.lateBinding, n.repair, n.unselected
+}
+
+// ReadAccount completes k from the API server.
+func (s *Store) ReadAccount(ctx context.Context, name association.Account, k *Known) error {
+	o, err := kube.Get[object](ctx, s.config.Client, s.accounts.Resource(), kube.Key(name))
+	if err == nil {
+		read, _ := s.keepAccount(o)
+		k.setAccount(read, kube.Present)
+	}
+	return err
+}
+
+// ReadNamespace completes k from the API server.
+func (s *Store) ReadNamespace(ctx context.Context, name association.Account, k *Known) error {
+	o, err := kube.Get[object](ctx, s.config.Client, s.namespaces.Resource(), kube.Key{Name: name.Namespace})
+	if err == nil {
+		read, _ := s.keepNamespace(o)
+		k.setNamespace(read, kube.Present)
+	}
+	return err
+}
