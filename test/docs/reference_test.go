@@ -80,7 +80,7 @@ func literal(node ast.Node) string {
 }
 
 func TestLabelsAndAnnotations(t *testing.T) {
-	const key = `((?:podcreds\.io|eks\.amazonaws\.com)/[a-z-]+)`
+	const key = `((?:podcreds\.io/|eks\.amazonaws\.com/|startup-taint\.[a-z.-]+/podcreds-)[a-z-]+)`
 	code, docs := set{}, set{}
 	product(t, func(node ast.Node) {
 		for _, name := range captures("^"+key+"$", literal(node)) {
