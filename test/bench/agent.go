@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"podcreds.io/podcreds/test/awsemu"
+	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/test/process"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/wait"
@@ -46,7 +46,10 @@ func (b *bench) tenants(ctx context.Context, n int, associated bool) ([]tenant, 
 		if err := b.CreateAccount(ctx, namespace, name, nil); err != nil {
 			return err
 		}
-		pod, err := b.CreatePod(ctx, realisticPod(namespace, name, name))
+		pod := realisticPod(namespace, name, name)
+		// Either webhook gives a wired pod this label.
+		pod.Labels[wiring.PodIdentityLabel] = "enabled"
+		pod, err := b.CreatePod(ctx, pod)
 		if err != nil {
 			return err
 		}
@@ -58,14 +61,19 @@ func (b *bench) tenants(ctx context.Context, n int, associated bool) ([]tenant, 
 }
 
 // withAgent runs use beside a new agent that has had a second to finish starting.
-func (b *bench) withAgent(ctx context.Context, s side, use func(*stack.Agent) error) error {
+func (b *bench) withAgent(ctx context.Context, s side, u upstream, use func(*stack.Agent) error) error {
 	// The chart keeps state in memory too.
 	state, err := os.MkdirTemp("/dev/shm", "podcreds-bench-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(state)
-	a, err := b.StartAgent(ctx, stack.Options{Binary: s.agent, Direct: true, Env: []string{"PODCREDS_STATE_DIR=" + state}})
+	env, stop, err := b.serve(u)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	a, err := b.StartAgent(ctx, stack.Options{Binary: s.agent, Direct: true, Env: append(env, "PODCREDS_STATE_DIR="+state)})
 	if err != nil {
 		return err
 	}
@@ -82,7 +90,7 @@ func agentCosts(ctx context.Context, b *bench) error {
 		return err
 	}
 	return b.inTurn(b.aws.agent, func(s side) error {
-		return b.withAgent(ctx, s, func(a *stack.Agent) error {
+		return b.withAgent(ctx, s, upstream{}, func(a *stack.Agent) error {
 			c, err := dial(ctx, a.Address)
 			if err != nil {
 				return err
@@ -90,7 +98,13 @@ func agentCosts(ctx context.Context, b *bench) error {
 			defer c.Close()
 			cached := func(i int) error { return c.fetch(tenants[i%podsOnNode].request) }
 			return errors.Join(
-				b.addCPU(s, "Agent CPU per first request", a.Process, podsOnNode, requestGap, cached),
+				b.addCPU(s, "Agent CPU per first request", a.Process, podsOnNode, requestGap, func(i int) error {
+					// What the agent puts off until after its answers counts too.
+					if i == podsOnNode-1 {
+						defer time.Sleep(time.Second)
+					}
+					return fetchOnce(ctx, a.Address, tenants[i].request)
+				}),
 				b.addCPU(s, "Agent CPU per cached request, 110 pods, one connection", a.Process, 3000, requestGap, cached),
 				wait.Sleep(ctx, settle),
 				b.addMemory(s, "Agent resident memory, 110 pods", a.Process, process.Resident),
@@ -132,8 +146,4 @@ func (b *bench) throughput(ctx context.Context, s side, a *stack.Agent, tenants 
 	})
 	b.results.add(s, "Cached requests per second, spread over pods", perSecond, float64(served.Load())/time.Since(began).Seconds())
 	return err
-}
-
-func (b *bench) upstreamLatency(latency time.Duration) {
-	b.AWS.Set(func(s *awsemu.Settings) { s.EKSAuth.Latency, s.STS.Latency, s.EKS.Latency = latency, latency, latency })
 }

@@ -12,7 +12,6 @@ import (
 
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
-	"podcreds.io/podcreds/test/wait"
 )
 
 const upstreamAway = 50 * time.Millisecond
@@ -27,7 +26,6 @@ func agentLatencies(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	b.upstreamLatency(upstreamAway)
 	atOnce := func(s side, name string, a *stack.Agent, pick func(i int) tenant) error {
 		took := make([]time.Duration, burst)
 		err := inParallel(ctx, burst, burst, func(i int) (err error) {
@@ -38,18 +36,23 @@ func agentLatencies(ctx context.Context, b *bench) error {
 		return err
 	}
 	err = b.inTurn(b.aws.agent, func(s side) error {
-		return b.withAgent(ctx, s, func(a *stack.Agent) error {
-			return errors.Join(
-				atOnce(s, "200 first requests of one pod at once, upstream 50 ms away, p99", a, func(int) tenant { return tenants[burst] }),
-				wait.Sleep(ctx, time.Second),
-				atOnce(s, "First requests of 200 pods at once, upstream 50 ms away, p99", a, func(i int) tenant { return tenants[i] }),
-			)
-		})
+		manyPods := func(name string) func(*stack.Agent) error {
+			return func(a *stack.Agent) error {
+				return atOnce(s, "First requests of 200 pods at once, "+name+" upstream 50 ms away, p99", a, func(i int) tenant { return tenants[i] })
+			}
+		}
+		return errors.Join(
+			b.withAgent(ctx, s, upstream{away: upstreamAway}, manyPods("HTTP/1.1")),
+			b.withAgent(ctx, s, upstream{away: upstreamAway, http2: true}, manyPods("HTTP/2")),
+			b.withAgent(ctx, s, upstream{away: upstreamAway}, func(a *stack.Agent) error {
+				return atOnce(s, "200 first requests of one pod at once, upstream 50 ms away, p99", a, func(int) tenant { return tenants[burst] })
+			}),
+		)
 	})
 	if err != nil {
 		return err
 	}
-	return b.withAgent(ctx, b.ours, func(a *stack.Agent) error { return errors.Join(b.backfill(ctx, a), b.declared(ctx, a)) })
+	return b.withAgent(ctx, b.ours, upstream{away: upstreamAway}, func(a *stack.Agent) error { return errors.Join(b.backfill(ctx, a), b.declared(ctx, a)) })
 }
 
 func (b *bench) coldStart(ctx context.Context, s side, t tenant) error {

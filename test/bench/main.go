@@ -36,8 +36,8 @@ type bench struct {
 type scenario struct {
 	name string
 	run  func(context.Context, *bench) error
-	// controllers starts the controller manager too.
-	controllers bool
+	// controllers, unless nil, starts the controller manager with these flags.
+	controllers []string
 }
 
 func scenarios() []scenario {
@@ -47,6 +47,8 @@ func scenarios() []scenario {
 		{name: "agent-scale", run: agentScale},
 		{name: "fan-out", run: fanOut},
 		{name: "webhook", run: webhookCosts},
+		// These are Kubernetes' default rates.
+		{name: "scale-up", run: scaleUp, controllers: []string{"--kube-api-qps=20", "--kube-api-burst=30"}},
 		{name: "webhook-scale", run: webhookScale},
 		{name: "mirror", run: mirrorStart},
 	}, raceScenarios()...)
@@ -87,7 +89,7 @@ func run(ctx context.Context) error {
 			continue
 		}
 		fmt.Fprintln(os.Stderr, "running", s.name)
-		if b.Stack, err = stack.Start(ctx, stack.Config{ControlPlane: controlplane.Config{ControllerManager: s.controllers}}); err != nil {
+		if b.Stack, err = stack.Start(ctx, stack.Config{ControlPlane: controlplane.Config{ControllerManager: s.controllers != nil, ControllerManagerFlags: s.controllers}}); err != nil {
 			return err
 		}
 		if err := errors.Join(s.run(ctx, b), b.Close()); err != nil {

@@ -48,7 +48,7 @@ func raceScenarios() (all []scenario) {
 		{name: "300, List 1 s late", associations: 300, listLag: time.Second},
 		{name: "300, outage of 5 s", associations: 300, outage: 5 * time.Second},
 	} {
-		all = append(all, scenario{name: "races " + row.name, run: row.run, controllers: true})
+		all = append(all, scenario{name: "races " + row.name, run: row.run, controllers: []string{"--controllers=replicaset"}})
 	}
 	return all
 }

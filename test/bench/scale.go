@@ -30,7 +30,7 @@ func agentScale(ctx context.Context, b *bench) error {
 		return inParallel(ctx, podsOnNode, 1, func(i int) error { return fetchOnce(ctx, a.Address, tenants[i].request) })
 	}
 	err = b.inTurn("", func(s side) error {
-		return b.withAgent(ctx, s, func(a *stack.Agent) error {
+		return b.withAgent(ctx, s, upstream{}, func(a *stack.Agent) error {
 			return errors.Join(serveAll(a), wait.Sleep(ctx, settle),
 				b.addMemory(s, "Agent resident memory, 110 pods and 5,000 associations", a.Process, process.Resident))
 		})
@@ -47,7 +47,7 @@ func (b *bench) serverCost(ctx context.Context, serveAll func(*stack.Agent) erro
 	var busy time.Duration
 	span, err := timed(func() (err error) {
 		busy, err = cpuPerCall(b.APIServer, starts, 0, func(int) error {
-			return b.withAgent(ctx, b.ours, func(a *stack.Agent) error {
+			return b.withAgent(ctx, b.ours, upstream{}, func(a *stack.Agent) error {
 				return errors.Join(serveAll(a), wait.Sleep(ctx, 200*time.Millisecond))
 			})
 		})

@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"podcreds.io/podcreds/test/process"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 	"podcreds.io/podcreds/test/wait"
@@ -137,6 +138,9 @@ func (b *bench) reviewCosts(ctx context.Context, stored *corev1.Pod) error {
 		}
 		defer w.Stop() //nolint:errcheck // Stopping frees the lease for the next round, however it ends.
 		webhooks[s] = w
+		if err := b.addMemory(s, "Webhook resident memory, small cluster", w.Process, process.Resident); err != nil {
+			return err
+		}
 	}
 	for _, input := range []struct {
 		name  string
@@ -173,12 +177,9 @@ func (b *bench) webhookSides() map[string]side {
 	return sides
 }
 
-// createLatency makes dry-run creates, which pass all of admission but leave out etcd's noise.
-func (b *bench) createLatency(ctx context.Context) error {
-	// Fewer would leave the p99 to a handful of the API server's garbage collections.
-	const creates = 2000
-	sides := b.webhookSides()
-	for namespace, s := range sides {
+// registerWebhooks gives each webhook the pods of its namespace.
+func (b *bench) registerWebhooks(ctx context.Context) error {
+	for namespace, s := range b.webhookSides() {
 		w, err := b.startWebhook(ctx, s)
 		if err != nil {
 			return err
@@ -189,6 +190,17 @@ func (b *bench) createLatency(ctx context.Context) error {
 		if err := b.Register(ctx, configuration); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// createLatency makes dry-run creates, which pass all of admission but leave out etcd's noise.
+func (b *bench) createLatency(ctx context.Context) error {
+	// Fewer would leave the p99 to a handful of the API server's garbage collections.
+	const creates = 2000
+	sides := b.webhookSides()
+	if err := b.registerWebhooks(ctx); err != nil {
+		return err
 	}
 	create := func(namespace, account string, wired bool) (time.Duration, error) {
 		return timed(func() error {
