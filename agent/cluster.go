@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent/broker"
+	"podcreds.io/podcreds/agent/exchange"
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/pods"
 	"podcreds.io/podcreds/agent/token"
@@ -39,7 +40,7 @@ type cluster struct {
 	broker *broker.Broker
 }
 
-func connect(c *config, now func() time.Time, log *slog.Logger) (*cluster, error) {
+func connect(c *config, aws *exchange.Client, now func() time.Time, log *slog.Logger) (*cluster, error) {
 	if c.rest == nil {
 		log.Warn("running without Kubernetes: AWS checks every token, and pods are not checked", "reason", kube.ErrNoCluster)
 		return &cluster{pods: noCluster{}, associations: noCluster{}}, nil
@@ -64,6 +65,9 @@ func connect(c *config, now func() time.Time, log *slog.Logger) (*cluster, error
 	k.pods, k.associations = checker, &associations{Watcher: watcher, client: client, namespace: settings.Env("POD_NAMESPACE"), now: now}
 	k.watches = []kube.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
 	k.tasks = []task{checker.Run, watcher.Run}
+	if c.policy.OnEKS {
+		k.tasks = append(k.tasks, func(ctx context.Context) { aws.Warm(ctx, checker.Starting, checker.Started()) })
+	}
 	return k, nil
 }
 

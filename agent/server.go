@@ -81,7 +81,7 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 	if err != nil {
 		return nil, err
 	}
-	k, err := connect(c, now, log)
+	k, err := connect(c, aws, now, log)
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ type Client struct {
 func New(config Config) *Client {
 	return &Client{
 		config: config,
-		eks: eksauth.NewFromConfig(config.SDK, func(options *eksauth.Options) {
+		eks: eksauth.NewFromConfig(config.SDK, keepWarm, func(options *eksauth.Options) {
 			if config.Endpoint != "" {
 				options.BaseEndpoint = &config.Endpoint
 			}

@@ -13,6 +13,7 @@ import (
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -23,7 +24,10 @@ const grace = 5 * time.Minute
 type object struct {
 	Metadata struct {
 		kube.Meta
-		UID string `json:"uid"`
+		UID    string `json:"uid"`
+		Labels struct {
+			Wired string `json:"eks.amazonaws.com/pod-identity"`
+		} `json:"labels"`
 	} `json:"metadata"`
 	Spec struct {
 		NodeName       string `json:"nodeName"`
@@ -40,6 +44,18 @@ func (o object) Identity() kube.Meta { return o.Metadata.Meta }
 func (o *object) pod() (token.Pod, bool) {
 	account := association.Account{Namespace: o.Metadata.Namespace, Name: o.Spec.ServiceAccount}
 	return token.Pod{Account: account, Name: o.Metadata.Name, UID: o.Metadata.UID}, o.Status.Phase != "Succeeded" && o.Status.Phase != "Failed"
+}
+
+// watched is what the watch keeps of a pod.
+type watched struct {
+	token.Pod
+	// starting means that it is wired and has yet to run.
+	starting bool
+}
+
+func (o *object) watched() (watched, bool) {
+	pod, unfinished := o.pod()
+	return watched{pod, o.Metadata.Labels.Wired != "" && o.Status.Phase == "Pending"}, unfinished
 }
 
 func key(pod token.Pod) kube.Key { return kube.Key{Namespace: pod.Account.Namespace, Name: pod.Name} }
@@ -65,8 +81,10 @@ type Config struct {
 // Checker watches the node's pods.
 type Checker struct {
 	config Config
-	watch  *kube.Cache[token.Pod]
-	toRead chan token.Pod
+	watch  *kube.Cache[watched]
+	// started is signalled when a pod is starting.
+	started chan struct{}
+	toRead  chan token.Pod
 
 	mu sync.Mutex
 	// running follows the watch, and accounts counts its pods.
@@ -80,17 +98,30 @@ type Checker struct {
 // New returns a Checker that needs Run.
 func New(config Config) *Checker {
 	c := &Checker{
-		config: config, toRead: make(chan token.Pod, 1024),
+		config: config, started: make(chan struct{}, 1), toRead: make(chan token.Pod, 1024),
 		running: map[kube.Key]token.Pod{}, accounts: map[association.Account]int{}, ended: newEnded(), unseen: map[token.Pod]*unseen{},
 	}
-	c.watch = kube.NewCache(kube.CacheConfig[object, token.Pod]{
-		Client: config.Client, Log: config.Log, Query: onNode(config.Node), Keep: (*object).pod, OnChange: c.changed,
+	c.watch = kube.NewCache(kube.CacheConfig[object, watched]{
+		Client: config.Client, Log: config.Log, Query: onNode(config.Node), Keep: (*object).watched, OnChange: c.changed,
 	})
 	return c
 }
 
 // Watch returns the pod watch, for its health.
-func (c *Checker) Watch() *kube.Cache[token.Pod] { return c.watch }
+func (c *Checker) Watch() kube.Watch { return c.watch }
+
+// Starting counts the wired pods that have yet to run.
+func (c *Checker) Starting() (count int) {
+	for _, pod := range c.watch.All {
+		if pod.starting {
+			count++
+		}
+	}
+	return count
+}
+
+// Started signals its one reader when Starting may have grown.
+func (c *Checker) Started() <-chan struct{} { return c.started }
 
 // Run watches and reads pods until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
@@ -151,7 +182,11 @@ func (c *Checker) check(pod token.Pod) (<-chan struct{}, *fault.Error) {
 func (c *Checker) changed(changed kube.Key) {
 	c.mu.Lock()
 	before, had := c.running[changed]
-	pod, presence := c.watch.Get(changed)
+	now, presence := c.watch.Get(changed)
+	pod := now.Pod
+	if now.starting {
+		pause.Wake(c.started)
+	}
 	if had {
 		delete(c.running, changed)
 		if c.accounts[before.Account]--; c.accounts[before.Account] == 0 {

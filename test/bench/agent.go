@@ -105,6 +105,7 @@ func agentCosts(ctx context.Context, b *bench) error {
 					}
 					return fetchOnce(ctx, a.Address, tenants[i].request)
 				}),
+				b.addCPUSoFar(s, "Agent CPU from its start to the last of 110 first requests", a.Process),
 				b.addCPU(s, "Agent CPU per cached request, 110 pods, one connection", a.Process, 3000, requestGap, cached),
 				wait.Sleep(ctx, settle),
 				b.addMemory(s, "Agent resident memory, 110 pods", a.Process, process.Resident),

@@ -35,7 +35,7 @@ func agentLatencies(ctx context.Context, b *bench) error {
 		b.results.addTime(s, name, millis, percentile(took, 99))
 		return err
 	}
-	err = b.inTurn(b.aws.agent, func(s side) error {
+	return b.inTurn(b.aws.agent, func(s side) error {
 		manyPods := func(name string) func(*stack.Agent) error {
 			return func(a *stack.Agent) error {
 				return atOnce(s, "First requests of 200 pods at once, "+name+" upstream 50 ms away, p99", a, func(i int) tenant { return tenants[i] })
@@ -49,9 +49,9 @@ func agentLatencies(ctx context.Context, b *bench) error {
 			}),
 		)
 	})
-	if err != nil {
-		return err
-	}
+}
+
+func agentBackfill(ctx context.Context, b *bench) error {
 	return b.withAgent(ctx, b.ours, upstream{away: upstreamAway}, func(a *stack.Agent) error { return errors.Join(b.backfill(ctx, a), b.declared(ctx, a)) })
 }
 

@@ -44,8 +44,9 @@ func scenarios() []scenario {
 	return append([]scenario{
 		{name: "agent", run: agentCosts},
 		{name: "agent-latency", run: agentLatencies},
+		{name: "agent-backfill", run: agentBackfill},
 		{name: "agent-scale", run: agentScale},
-		{name: "fan-out", run: fanOut},
+		{name: "fleet", run: fleet},
 		{name: "webhook", run: webhookCosts},
 		// These are Kubernetes' default rates.
 		{name: "scale-up", run: scaleUp, controllers: []string{"--kube-api-qps=20", "--kube-api-burst=30"}},
@@ -93,6 +94,8 @@ func run(ctx context.Context) error {
 			return err
 		}
 		if err := errors.Join(s.run(ctx, b), b.Close()); err != nil {
+			// What has been measured so far is not lost.
+			fmt.Print(b.results.table())
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}

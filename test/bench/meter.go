@@ -69,6 +69,12 @@ func (b *bench) addCPU(s side, name string, p *process.Process, n int, gap time.
 	return b.addCPUInTurns(name, []load{{s, p, call}}, n, gap)
 }
 
+func (b *bench) addCPUSoFar(s side, name string, p *process.Process) error {
+	used, err := p.CPU()
+	b.results.addTime(s, name, millis, used)
+	return err
+}
+
 // nothing is the call that measures a process at rest.
 func nothing(int) error { return nil }
 

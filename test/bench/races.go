@@ -90,7 +90,7 @@ func (row raceRow) run(ctx context.Context, b *bench) error {
 	calls := b.AWS.Count(func(c awsemu.Call) bool {
 		return strings.HasPrefix(c.Action, "eks:") && c.Time.After(began) && c.Time.Before(began.Add(span))
 	})
-	b.results.races = append(b.results.races, row.line(played, float64(calls)/span.Seconds(), storm, bare))
+	b.results.addLine(raceHeading, row.line(played, float64(calls)/span.Seconds(), storm, bare))
 	return nil
 }
 
@@ -137,7 +137,7 @@ func (b *bench) startReplicas(ctx context.Context) error {
 }
 
 const raceHeading = "| Associations | Missed at admission | Still wrong after repair | Time to repair, p50 and longest | EKS calls a second " +
-	"| Ordinary pods' added latency, p50 and p99 | Ordinary pods with a warning |\n|---|---|---|---|---|---|---|\n"
+	"| Ordinary pods' added latency, p50 and p99 | Ordinary pods with a warning |"
 
 func (row raceRow) line(played []*races.Race, calls float64, storm, bare races.Storm) string {
 	var missed, wrong int
@@ -157,6 +157,6 @@ func (row raceRow) line(played []*races.Race, calls float64, storm, bare races.S
 		repair = fmt.Sprintf("%.1f s, %.1f s", percentile(repairs, 50).Seconds(), percentile(repairs, 100).Seconds())
 	}
 	added := func(p float64) int64 { return (percentile(storm.Took, p) - percentile(bare.Took, p)).Milliseconds() }
-	return fmt.Sprintf("| %s | %d | %d | %s | %.1f | %d ms, %d ms | %d of %d |\n",
+	return fmt.Sprintf("| %s | %d | %d | %s | %.1f | %d ms, %d ms | %d of %d |",
 		row.name, missed, wrong, repair, calls, added(50), added(99), storm.Warned, len(storm.Took))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"html"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -28,8 +29,8 @@ type row struct {
 // results keeps rows in the order of their first sample.
 type results struct {
 	rows []*row
-	// races has the lines of a table of its own.
-	races []string
+	// tables holds the lines of the scenarios that have a table of their own, by its heading.
+	tables map[string][]string
 }
 
 func (r *results) add(s side, name, unit string, value float64) {
@@ -47,6 +48,13 @@ func (r *results) add(s side, name, unit string, value float64) {
 func (r *results) addTime(s side, name, unit string, d time.Duration) {
 	per := map[string]time.Duration{micros: time.Microsecond, millis: time.Millisecond, seconds: time.Second}[unit]
 	r.add(s, name, unit, float64(d)/float64(per))
+}
+
+func (r *results) addLine(heading, line string) {
+	if r.tables == nil {
+		r.tables = map[string][]string{}
+	}
+	r.tables[heading] = append(r.tables[heading], line)
 }
 
 // percentile is by nearest rank.
@@ -84,8 +92,8 @@ func (r *results) table() string {
 		}
 		fmt.Fprintf(&out, "| %s | %s | %s | %s |\n", row.name, row.cell(row.ours), row.cell(row.aws), ratio)
 	}
-	if len(r.races) > 0 {
-		out.WriteString("\n" + raceHeading + strings.Join(r.races, ""))
+	for _, heading := range slices.Sorted(maps.Keys(r.tables)) {
+		fmt.Fprintf(&out, "\n%s\n%s|\n%s\n", heading, strings.Repeat("|---", strings.Count(heading, "|")-1), strings.Join(r.tables[heading], "\n"))
 	}
 	return out.String()
 }

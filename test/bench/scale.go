@@ -38,27 +38,7 @@ func agentScale(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(b.serverCost(ctx, serveAll), b.requestCounts(ctx, serveAll))
-}
-
-// serverCost takes the API server's CPU over many starts, less what it uses anyway in that time.
-func (b *bench) serverCost(ctx context.Context, serveAll func(*stack.Agent) error) error {
-	const starts = 10
-	var busy time.Duration
-	span, err := timed(func() (err error) {
-		busy, err = cpuPerCall(b.APIServer, starts, 0, func(int) error {
-			return b.withAgent(ctx, b.ours, upstream{}, func(a *stack.Agent) error {
-				return errors.Join(serveAll(a), wait.Sleep(ctx, 200*time.Millisecond))
-			})
-		})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	idle, err := cpuPerCall(b.APIServer, starts, span/starts, func(int) error { return ctx.Err() })
-	b.results.addTime(b.ours, "API server CPU per agent start, 110 accounts in use", millis, busy-idle)
-	return err
+	return b.requestCounts(ctx, serveAll)
 }
 
 func (b *bench) requestCounts(ctx context.Context, serveAll func(*stack.Agent) error) error {
