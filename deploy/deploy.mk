@@ -4,8 +4,9 @@ IMAGE ?= localhost/podcreds
 # The chart asks for its appVersion unless image.tag is set.
 TAG ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 NAMESPACE ?= kube-system
+DIST ?= dist
 
-.PHONY: image push manifests e2e
+.PHONY: image push manifests dist e2e
 
 image: ## Build the image for this machine (IMAGE, TAG)
 	VERSION='$(TAG)' scripts/image.sh build '$(IMAGE)'
@@ -22,6 +23,9 @@ manifests: ## Write plain YAML to dist/podcreds.yaml (CLUSTER_NAME, REGION, IMAG
 		$(HELM_FLAGS) >dist/podcreds.yaml.new
 	@mv dist/podcreds.yaml.new dist/podcreds.yaml
 
+dist: ## Build a release into DIST: CLI, chart, YAML, image and SBOMs (VERSION, PLATFORMS, ARCHES, DOWNLOAD_URL)
+	VERSION='$(VERSION)' scripts/release.sh build '$(DIST)'
+
 e2e: ## Run the chart on real kubelets, as root (E2E_FLAGS go to go test)
 	test/nodes/packages.sh
-	AWS_EC2_METADATA_DISABLED=true go test -tags e2e -count=1 -v -p 1 -parallel 4 -timeout 30m $(E2E_FLAGS) ./test/nodes ./test/e2e
+	AWS_EC2_METADATA_DISABLED=true go test -tags e2e -count=1 -v -p 1 -parallel 4 -timeout 30m $(E2E_FLAGS) ./test/nodes ./test/e2e ./test/playground

@@ -34,8 +34,9 @@ pins() {
 	lint) echo "golangci-lint=$golangci_lint" ;;
 	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
 	vuln) echo "golang.org/x/vuln/cmd/govulncheck@v1.10.0 $vulndb" ;;
+	release) echo "goreleaser=2.11.2 syft=1.44.0 crane=0.21.6" ;;
 	prometheus) echo "Debian's prometheus" ;;
-	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js lint vuln terraform prometheus" ;;
+	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js lint vuln terraform prometheus release" ;;
 	esac
 }
 

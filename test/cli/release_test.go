@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -43,17 +42,6 @@ func TestInstall(t *testing.T) {
 		inCheckout(t, []string{"GOBIN=" + dir}, "make", "install", "VERSION=v1.2.3", "RELEASE_GO=local")
 	}
 	worksFrom(t, dir)
-}
-
-// TestDist builds for this platform only, since each other one compiles every dependency anew.
-func TestDist(t *testing.T) {
-	t.Parallel()
-	dist, unpacked := t.TempDir(), t.TempDir()
-	inCheckout(t, nil, "make", "dist", "VERSION=v1.2.3", "RELEASE_GO=local", "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
-	archive := "podcreds_v1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH + ".tar.gz"
-	script := `cd "$1" && sha256sum --check podcreds_v1.2.3_checksums.txt && tar -xzvf "$2" -C "$3"`
-	run(t, []string{"PATH=" + os.Getenv("PATH")}, tools.Path(t, "sh"), "-c", script, "sh", dist, archive, unpacked).want(t, 0, archive+": OK", "LICENSE")
-	worksFrom(t, unpacked)
 }
 
 // TestDependencies keeps the release quick to build, free of AWS code, and portable.

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/deploy"
 	"podcreds.io/podcreds/test/nodes"
@@ -46,13 +47,7 @@ func staticWiring() addonValues {
 	}
 }
 
-// The real aws-node is restarted 80 to 90 s after it starts. Most runs that only wait for that use a tenth.
-var (
-	realLiveness  = corev1.Probe{InitialDelaySeconds: 60, PeriodSeconds: 10}
-	shortLiveness = corev1.Probe{InitialDelaySeconds: 6, PeriodSeconds: 1}
-)
-
-func (c *cluster) installCNI(values addonValues, liveness corev1.Probe) {
+func (c *cluster) installCNI(values addonValues) {
 	c.t.Helper()
 	pod := c.pod(system, "aws-node", "workload", "aws-node")
 	pod.Labels["app.kubernetes.io/name"] = "aws-node"
@@ -65,6 +60,8 @@ func (c *cluster) installCNI(values addonValues, liveness corev1.Probe) {
 	})
 	main.VolumeMounts = values.ExtraVolumeMounts
 	mountHostPath(pod, nodes.CNIDir, false)
+	// The real aws-node is restarted 80 to 90 s after it starts.
+	liveness := corev1.Probe{InitialDelaySeconds: 60, PeriodSeconds: 10}
 	liveness.Exec, liveness.TimeoutSeconds = &corev1.ExecAction{Command: []string{"test", "-e", "/up"}}, 10
 	main.LivenessProbe = &liveness
 	main.ReadinessProbe = &corev1.Probe{ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 2, TimeoutSeconds: 10}
@@ -133,24 +130,20 @@ func TestBootstrap(t *testing.T) {
 		"cni,association,podcreds", "cni,podcreds,association", "podcreds,cni,association",
 		"podcreds,association,cni", "association,cni,podcreds", "association,podcreds,cni",
 	}
-	for i, order := range orders {
+	for _, order := range orders {
 		t.Run("static/"+order, func(t *testing.T) {
 			t.Parallel()
-			bootstrap(t, order, staticWiring(), realLiveness)
+			bootstrap(t, order, staticWiring())
 		})
 		t.Run("repaired/"+order, func(t *testing.T) {
 			t.Parallel()
-			liveness := shortLiveness
-			if i == 0 {
-				liveness = realLiveness
-			}
-			bootstrap(t, order, addonValues{}, liveness)
+			bootstrap(t, order, addonValues{})
 		})
 	}
 }
 
 // bootstrap lets each piece settle before the next comes, so that the order is real.
-func bootstrap(t *testing.T, order string, wiring addonValues, liveness corev1.Probe) {
+func bootstrap(t *testing.T, order string, wiring addonValues) {
 	c := newCluster(t)
 	c.join(c.bootCold()...)
 	var first []corev1.Pod
@@ -171,7 +164,7 @@ func bootstrap(t *testing.T, order string, wiring addonValues, liveness corev1.P
 				c.awaitInstall()
 			}
 		case "cni":
-			c.installCNI(wiring, liveness)
+			c.installCNI(wiring)
 			first = c.awaitPods(system, awsNodes, 2, func(pod *corev1.Pod) bool { return !settle || running(pod) })
 			if settle && wiring.ExtraEnv == nil {
 				c.awaitLog(&first[0], "AccessDenied")
@@ -202,7 +195,7 @@ func TestColdStartUnderFail(t *testing.T) {
 	})
 	c.associateCNIAndWebhook()
 	// Unwired is the hard case: aws-node must get past the policy, and be repaired.
-	c.installCNI(addonValues{}, shortLiveness)
+	c.installCNI(addonValues{})
 	cold := c.bootCold()
 
 	start := time.Now()
@@ -219,10 +212,12 @@ func TestTerraformBeforeAnyNode(t *testing.T) {
 	dir := filepath.Join(deploy.Copy(t), "root")
 	c.check(os.CopyFS(dir, os.DirFS("testdata/terraform")))
 	admin := c.AWS.Login(c.AWS.PutRole(awsemu.Role{ARN: "admin", Allow: []string{"*"}}))
+	values, err := c.Values()
+	c.check(err)
 	variables, err := json.Marshal(map[string]string{
-		"aws_url": c.awsURL, "access_key": admin.AccessKeyID, "secret_key": admin.SecretAccessKey, "token": admin.SessionToken,
-		"kubeconfig": c.Kubeconfig, "endpoint": c.URL, "values_file": c.emulatorValues(),
-		"webhook_role": c.webhookRole(), "cni_role": c.cniRole(),
+		"aws_url": c.AWSURL, "access_key": admin.AccessKeyID, "secret_key": admin.SecretAccessKey, "token": admin.SessionToken,
+		"kubeconfig": c.Kubeconfig, "endpoint": c.URL, "values_file": values,
+		"webhook_role": c.WebhookRole(), "cni_role": c.cniRole(),
 	})
 	c.check(errors.Join(err, os.WriteFile(filepath.Join(dir, "terraform.tfvars.json"), variables, 0o600)))
 	terraform := deploy.Terraform(t, dir)
@@ -230,7 +225,7 @@ func TestTerraformBeforeAnyNode(t *testing.T) {
 
 	var wiring addonValues
 	c.check(json.Unmarshal([]byte(terraform("output", "-json", "vpc_cni_values")), &wiring))
-	c.installCNI(wiring, realLiveness)
+	c.installCNI(wiring)
 	cold := c.bootCold()
 
 	start := time.Now()
@@ -240,8 +235,15 @@ func TestTerraformBeforeAnyNode(t *testing.T) {
 	history, _ := c.cniHistory(nil)
 	measured(t, "first kubelet to Ready nodes %s (aws-node: %s)", took, history)
 	c.awaitInstall()
-	c.awaitMirror("podcreds-webhook")
+	c.awaitMirror("aws-node")
 	c.expectWorks("after", "node-2")
+	// Only one of aws-node's three containers is wired, and that is enough.
+	c.awaitStatus("unwired", "", "")
+	for _, pod := range c.pods(system, awsNodes) {
+		if events := c.kubectl("events", "-n", system, "--for", "pod/"+pod.Name); strings.Contains(events, report.ReasonNotWired) {
+			t.Errorf("aws-node is reported as not wired:\n%s", events)
+		}
+	}
 	// Exit code 2, and so a failure, if the running webhook's writes show as drift.
 	terraform("plan", "-detailed-exitcode")
 }

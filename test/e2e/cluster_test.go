@@ -6,38 +6,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
-	"podcreds.io/podcreds/test/awsemu"
-	"podcreds.io/podcreds/test/controlplane"
 	"podcreds.io/podcreds/test/deploy"
+	"podcreds.io/podcreds/test/eks"
 	"podcreds.io/podcreds/test/nodes"
 	"podcreds.io/podcreds/test/wait"
 )
 
 const (
-	system = "kube-system"
+	system = eks.Namespace
 	// patience bounds each wait. Several clusters share the machine, and only a failing test pays it.
 	patience = 5 * time.Minute
 )
 
 // cluster is a cluster and its AWS, as one test sees them. Its methods fail that test.
 type cluster struct {
-	*nodes.Cluster
-	AWS    *awsemu.Emulator
-	awsURL string
-	server *http.Server
-	t      *testing.T
+	*eks.Cluster
+	t *testing.T
 }
 
 // in returns the same cluster for another test, such as a subtest.
@@ -81,13 +71,8 @@ func startCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{t: t}
 	var err error
-	c.Cluster, err = nodes.Start(c.patient())
+	c.Cluster, err = eks.Start(c.patient())
 	c.check(err)
-	c.AWS = awsemu.New(awsemu.Config{Issuer: controlplane.Issuer, Keys: c.PublicKeys})
-	listener, err := net.Listen("tcp", net.JoinHostPort(c.Address, "0"))
-	c.check(err)
-	c.awsURL, c.server = "http://"+listener.Addr().String(), &http.Server{Handler: c.AWS}
-	go func() { _ = c.server.Serve(listener) }()
 	return c
 }
 
@@ -97,7 +82,7 @@ func newCluster(t *testing.T) *cluster {
 	c := startCluster(t)
 	t.Cleanup(func() {
 		c.describeFailure()
-		c.check(errors.Join(c.server.Close(), c.Close()))
+		c.check(c.Close())
 	})
 	return c
 }
@@ -145,56 +130,17 @@ func (c *cluster) kubectl(args ...string) string {
 }
 
 // awsEnv points an SDK at the emulator. Only with onNode does it reach the node role.
-func (c *cluster) awsEnv(onNode bool) []corev1.EnvVar {
-	metadata := corev1.EnvVar{Name: "AWS_EC2_METADATA_DISABLED", Value: "true"}
-	if onNode {
-		metadata = corev1.EnvVar{Name: "AWS_EC2_METADATA_SERVICE_ENDPOINT", Value: c.awsURL}
-	}
-	return []corev1.EnvVar{{Name: "AWS_ENDPOINT_URL", Value: c.awsURL}, {Name: "AWS_ENDPOINT_URL_STS", Value: c.awsURL}, metadata}
-}
-
-// emulatorValues returns the path of a values file that points both programs at the emulator.
-func (c *cluster) emulatorValues() string {
-	c.t.Helper()
-	type program struct {
-		ExtraEnv []corev1.EnvVar `json:"extraEnv"`
-	}
-	values, err := yaml.Marshal(map[string]program{
-		"agent": {ExtraEnv: c.awsEnv(true)},
-		// The chart turns its metadata off.
-		"webhook": {ExtraEnv: c.awsEnv(false)[:2]},
-	})
-	c.check(err)
-	path := filepath.Join(c.Dir, "values.yaml")
-	c.check(os.WriteFile(path, values, 0o600))
-	return path
-}
+func (c *cluster) awsEnv(onNode bool) []corev1.EnvVar { return c.AWSEnv(onNode) }
 
 // helm installs or upgrades the chart, and returns the notes. Each argument is a value, as key=value, or a flag.
 func (c *cluster) helm(arguments ...string) string {
 	c.t.Helper()
-	args := []string{
-		"upgrade", "--install", "podcreds", deploy.Path(c.t, "deploy/chart"), "--namespace", system, "--values", c.emulatorValues(),
-		"--timeout", patience.String(), "--set", "clusterName=" + awsemu.Cluster + ",region=" + awsemu.Region + ",image.tag=" + imageTag,
-	}
-	for _, argument := range arguments {
-		if !strings.HasPrefix(argument, "--") {
-			args = append(args, "--set")
-		}
-		args = append(args, argument)
-	}
-	notes, err := c.Run(c.t.Context(), "helm", args...)
+	notes, err := c.Helm(c.t.Context(), deploy.Path(c.t, "deploy/chart"), append([]string{"--timeout=" + patience.String()}, arguments...)...)
 	c.check(err)
 	return notes
 }
 
-func (c *cluster) webhookRole() string {
-	return c.AWS.PutRole(awsemu.Role{
-		ARN: "podcreds-webhook", TrustPodIdentity: true, Allow: []string{awsemu.ListAssociations, awsemu.DescribeAssociation},
-	})
-}
-
-func (c *cluster) grantWebhook() { c.AWS.Associate(system, "podcreds-webhook", c.webhookRole()) }
+func (c *cluster) grantWebhook() { c.GrantWebhook() }
 
 // awaitInstall waits until both programs have rolled out and pods are being wired.
 func (c *cluster) awaitInstall() {

@@ -10,20 +10,21 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 
+	"podcreds.io/podcreds/test/eks"
 	"podcreds.io/podcreds/test/nodes"
 	"podcreds.io/podcreds/test/tools"
 )
 
 const (
-	repository    = "localhost/podcreds"
-	imageTag      = "e2e"
+	repository    = eks.Repository
+	imageTag      = eks.Tag
 	workloadImage = "localhost/workload:test"
 )
 
@@ -36,9 +37,6 @@ func prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := tools.Find(ctx, "helm"); err != nil {
-		return err
-	}
 	root, err := tools.Root()
 	if err != nil {
 		return err
@@ -46,10 +44,8 @@ func prepare(ctx context.Context) error {
 	if out, err := exec.CommandContext(ctx, "go", "-C", root, "mod", "download").CombinedOutput(); err != nil {
 		return fmt.Errorf("go mod download: %w\n%s", err, out)
 	}
-	build := exec.CommandContext(ctx, filepath.Join(root, "scripts", "image.sh"), "archive", repository, nodes.ImageArchive(repository))
-	build.Env = append(os.Environ(), "VERSION="+imageTag, "BUILDER=buildah")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("scripts/image.sh: %w\n%s", err, out)
+	if err := errors.Join(eks.BuildImage(ctx), buildRelease(ctx, root)); err != nil {
+		return err
 	}
 	workload, err := tools.BuildStatic(ctx, "./test/e2e/workload")
 	if err != nil {
