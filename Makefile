@@ -17,7 +17,7 @@ build install dist vuln: export GOTOOLCHAIN = $(RELEASE_GO)
 demo test test-new-kubernetes soak fuzz bench: export AWS_EC2_METADATA_DISABLED = true
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-new-kubernetes lint vuln soak fuzz bench
+.PHONY: help build demo playground conformance test test-new-kubernetes lint vuln soak fuzz bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,6 +27,21 @@ build: ## Build the programs into bin/
 
 demo: ## Show the race being won, against a real API server and emulated AWS
 	@RELEASE_GO=local CGO_ENABLED=0 go run -trimpath ./test/demo
+
+# Ctrl-C must reach the programs themselves, so that they can clean up, hence no `go run`.
+playground: ## Run a cluster with podcreds and emulated AWS to try by hand, until Ctrl-C (PLAYGROUND_FLAGS)
+	@CGO_ENABLED=0 go build -trimpath -o bin/ ./test/playground
+	@RELEASE_GO=local exec bin/playground $(PLAYGROUND_FLAGS)
+
+# Only the command line can name a cluster. A variable that happens to be exported must not choose real AWS.
+conformance: ## Check podcreds against emulated AWS, or with CLUSTER=name against EKS (CONFORMANCE_FLAGS)
+	@CGO_ENABLED=0 go build -trimpath -o bin/ ./test/playground ./test/conformance
+ifeq ($(origin CLUSTER),command line)
+	@exec bin/conformance --cluster '$(CLUSTER)' $(CONFORMANCE_FLAGS)
+else
+	@RELEASE_GO=local exec bin/playground --kubelets=false -- bin/conformance --cluster test --yes $(CONFORMANCE_FLAGS)
+	@echo; echo 'That was the emulator. For EKS: make conformance CLUSTER=<name>'
+endif
 
 # Go's test cache cannot see the binaries that tests build, hence -count=1.
 test: ## Run the tests with the race detector

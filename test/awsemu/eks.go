@@ -59,6 +59,14 @@ func (e *Emulator) checkCluster(x *exchange) *Error {
 	return nil
 }
 
+func (e *Emulator) describeCluster(x *exchange) *Error {
+	if err := e.checkCluster(x); err != nil {
+		return err
+	}
+	return replyJSON(x, json.RawMessage(fmt.Sprintf(`{"cluster": {"name": %q, "arn": %q, "status": "ACTIVE", "identity": {"oidc": {"issuer": %q}}}}`,
+		e.config.Cluster, e.arn("cluster/"+e.config.Cluster), e.config.Issuer)))
+}
+
 // findLocked returns the association that the path names, as a reader with that lag sees it.
 func (e *Emulator) findLocked(x *exchange, lag func(Lag) time.Duration) (*Association, *Error) {
 	if err := e.checkCluster(x); err != nil {

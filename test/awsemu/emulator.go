@@ -1,5 +1,5 @@
 // Package awsemu emulates the parts of AWS that podcreds meets: EKS Auth, the
-// association API, STS, instance metadata and one EC2 call. One handler serves
+// association API, STS, instance metadata, a little of IAM and one EC2 call. One handler serves
 // them all in their real wire formats, so an unchanged SDK uses it through
 // AWS_ENDPOINT_URL and AWS_EC2_METADATA_SERVICE_ENDPOINT.
 //
@@ -38,6 +38,7 @@ const (
 	DeleteAssociation         = "eks:DeletePodIdentityAssociation"
 	ListAssociations          = "eks:ListPodIdentityAssociations"
 	DescribeAssociation       = "eks:DescribePodIdentityAssociation"
+	DescribeCluster           = "eks:DescribeCluster"
 	AssumeRoleWithWebIdentity = "sts:AssumeRoleWithWebIdentity"
 	AssumeRole                = "sts:AssumeRole"
 	GetCallerIdentity         = "sts:GetCallerIdentity"
@@ -93,6 +94,7 @@ func New(config Config) *Emulator {
 		"GET " + associations + "/{id}":    {DescribeAssociation, e.describeAssociation},
 		"POST " + associations + "/{id}":   {UpdateAssociation, e.updateAssociation},
 		"DELETE " + associations + "/{id}": {DeleteAssociation, e.deleteAssociation},
+		"GET /clusters/{cluster}":          {DescribeCluster, e.describeCluster},
 		"/latest/":                         {Metadata, e.metadata},
 	} {
 		e.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { e.serve(e.begin(w, r), op) })

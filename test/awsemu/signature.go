@@ -67,7 +67,12 @@ func (e *Emulator) signedBy(x *exchange, s Session, at time.Time, signedHeaders,
 	}
 	sum := sha256.Sum256(x.body)
 	key := aws.Credentials{AccessKeyID: s.AccessKeyID, SecretAccessKey: s.SecretAccessKey}
-	err := v4.NewSigner().SignHTTP(x.r.Context(), key, again, hex.EncodeToString(sum[:]), x.serviceName(), e.config.Region, at)
+	region := e.config.Region
+	if x.serviceName() == "iam" && strings.Contains(x.r.Header.Get("Authorization"), "/us-east-1/iam/") {
+		// IAM is global. Given an endpoint, SDKs differ in which region they sign for.
+		region = "us-east-1"
+	}
+	err := v4.NewSigner().SignHTTP(x.r.Context(), key, again, hex.EncodeToString(sum[:]), x.serviceName(), region, at)
 	return err == nil && strings.HasSuffix(again.Header.Get("Authorization"), "Signature="+signature)
 }
 

@@ -42,7 +42,7 @@ type stsUser struct {
 	ID  string `xml:"AssumedRoleId"`
 }
 
-// queryOperation picks the operation of the query protocol, which STS and EC2 share.
+// queryOperation picks the operation of the query protocol, which STS, IAM and EC2 share.
 func (e *Emulator) queryOperation(x *exchange) operation {
 	x.r.Form, _ = url.ParseQuery(string(x.body)) // a bad form has no action
 	switch action := x.r.Form.Get("Action"); action {
@@ -55,6 +55,9 @@ func (e *Emulator) queryOperation(x *exchange) operation {
 	case "DescribeNetworkInterfaces":
 		return operation{DescribeNetworkInterfaces, describeNetworkInterfaces}
 	default:
+		if op, ok := e.iamOperation(action); ok {
+			return op
+		}
 		return operation{"sts:" + action, func(*exchange) *Error {
 			return &Error{http.StatusBadRequest, "InvalidAction", "Could not find operation " + action}
 		}}
@@ -62,13 +65,16 @@ func (e *Emulator) queryOperation(x *exchange) operation {
 }
 
 func replySTS(x *exchange, result stsResult) *Error {
-	action := x.r.Form.Get("Action")
-	result.XMLName.Local = action + "Result"
+	result.XMLName.Local = x.r.Form.Get("Action") + "Result"
+	return replyQuery(x, stsNamespace, result)
+}
+
+func replyQuery[T stsResult | iamResult](x *exchange, namespace string, result T) *Error {
 	return replyXML(x, struct {
 		XMLName   xml.Name
-		Result    stsResult
+		Result    T
 		RequestID string `xml:"ResponseMetadata>RequestId"`
-	}{xml.Name{Space: stsNamespace, Local: action + "Response"}, result, x.call.RequestID})
+	}{xml.Name{Space: namespace, Local: x.r.Form.Get("Action") + "Response"}, result, x.call.RequestID})
 }
 
 func (e *Emulator) assumeRoleWithWebIdentity(x *exchange) *Error {

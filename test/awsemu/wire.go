@@ -46,7 +46,7 @@ func (x *exchange) writeError(e *Error) {
 	switch x.serviceName() {
 	case "imds":
 		http.Error(x.w, e.Message, e.Status)
-	case "sts":
+	case "sts", "iam":
 		writeXML(x.w, e.Status, struct {
 			XMLName   xml.Name `xml:"https://sts.amazonaws.com/doc/2011-06-15/ ErrorResponse"`
 			Type      string   `xml:"Error>Type"`

@@ -47,7 +47,8 @@ func (p *Process) Start() error {
 	cmd := exec.Command(p.Argv[0], p.Argv[1:]...) //nolint:noctx // Stop and Kill end it
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "AWS_EC2_METADATA_DISABLED=true"}, p.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// Ctrl-C goes to the parent alone, which may need its children to finish.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 
 	r := &run{done: make(chan struct{})}
 	started := make(chan error)
