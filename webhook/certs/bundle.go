@@ -97,7 +97,7 @@ func (c configuration) bundle() []byte {
 // bundleWriters names the programs that the API server credits with a caBundle.
 func (c configuration) bundleWriters() (names []string) {
 	for _, fields := range c.Metadata.ManagedFields {
-		if fields.FieldsV1 != nil && bytes.Contains(fields.FieldsV1.Raw, []byte(`"f:caBundle"`)) {
+		if fields.FieldsV1 != nil && bytes.Contains(fields.FieldsV1.GetRawBytes(), []byte(`"f:caBundle"`)) {
 			names = append(names, fields.Manager)
 		}
 	}
