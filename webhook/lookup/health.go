@@ -8,8 +8,10 @@ const (
 	// In an outage, pods wait trialFor for one trial call in each trialEvery.
 	trialEvery = time.Second
 	trialFor   = 250 * time.Millisecond
-	// forgetAfter with no call, a failure says nothing about the present.
-	forgetAfter = 10 * time.Second
+	// After so long with no call, a failure says nothing about the present. An outage counts for longer,
+	// or in a quiet cluster with no route to the source every pod would wait for its whole deadline.
+	forgetFailure = 10 * time.Second
+	forgetOutage  = 5 * time.Minute
 )
 
 // health decides whether a pod should wait at all. The zero value is healthy.
@@ -26,7 +28,7 @@ type health struct {
 }
 
 func (h *health) forget(now time.Time) {
-	if now.Sub(h.failedAt) >= forgetAfter {
+	if quiet := now.Sub(h.failedAt); quiet >= forgetOutage || quiet >= forgetFailure && h.outcome == "" {
 		*h = health{logged: h.logged, succeededAt: h.succeededAt}
 	}
 }

@@ -232,6 +232,21 @@ func TestTheFirstPodAfterAnOutageIsAnswered(t *testing.T) {
 	}
 }
 
+func TestAQuietClusterWithNoRouteWaitsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEKS(0)
+		r := e.replica(t)
+		e.fail(errHang)
+		r.ask(account(0, "first"), true)
+		for range 20 {
+			time.Sleep(time.Minute)
+			if outcome, took := r.ask(account(0, "web"), true); outcome != lookup.Failed || took > 400*time.Millisecond {
+				t.Fatalf("%s after %s", outcome, took)
+			}
+		}
+	})
+}
+
 func TestTheMirrorsDenialDoesNotStopLookups(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEKS(0)

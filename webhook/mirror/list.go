@@ -37,11 +37,11 @@ func (t *term) listForever(ctx context.Context) {
 func (t *term) untilListing(now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	pages := time.Duration(len(t.entries)+lookup.PageSize-1) / lookup.PageSize
+	pages := (len(t.entries) + lookup.PageSize - 1) / lookup.PageSize
 	// Listings take at most half of the rate.
-	interval := max(t.config.Interval, time.Duration(2*float64(pages*time.Second)/t.config.QPS))
+	interval := max(t.config.Interval, time.Duration(float64(2*pages)/t.config.QPS*float64(time.Second)))
 	if t.resting(now) {
-		interval = max(interval, restInterval, pages*restPerPage)
+		interval = max(interval, restInterval, time.Duration(pages)*restPerPage)
 	}
 	due := t.listingBegan.Add(interval)
 	if !t.confirmAt.IsZero() && t.confirmAt.Before(due) {
