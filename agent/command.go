@@ -62,13 +62,14 @@ func probeCommand() *cobra.Command {
 	var dir string
 	addStateDirFlag(cmd.Flags(), &dir)
 	live := cmd.Flags().Bool("live", false, "ask only whether it is running")
+	wait := cmd.Flags().Duration("wait", 0, "how long to go on asking until it is")
 	validate := func() error {
 		if dir == "" {
 			return errors.New("--state-dir: needed to find the agent's socket")
 		}
 		return nil
 	}
-	return subcommand(cmd, validate, func(*slog.Logger) error { return probe(cmd.Context(), dir, *live) })
+	return subcommand(cmd, validate, func(*slog.Logger) error { return probeFor(cmd.Context(), *wait, dir, *live) })
 }
 
 func versionCommand() *cobra.Command {

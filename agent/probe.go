@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"podcreds.io/podcreds/internal/pause"
 )
 
 // During an upgrade two agents share the node's ports, and the old one would
@@ -33,6 +35,16 @@ func serveProbes(ctx context.Context, listener net.Listener, handler http.Handle
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	// It ends when ctx does. Were it to end sooner, the probes would say so.
 	_ = server.Serve(listener)
+}
+
+// probeFor asks again and again, so that the kubelet need not start a process for each try.
+func probeFor(ctx context.Context, wait time.Duration, stateDir string, live bool) error {
+	const gap = 200 * time.Millisecond
+	for end := time.Now().Add(wait); ; {
+		if err := probe(ctx, stateDir, live); err == nil || time.Until(end) < gap || !pause.For(ctx, gap, nil) {
+			return err
+		}
+	}
 }
 
 func probe(ctx context.Context, stateDir string, live bool) error {

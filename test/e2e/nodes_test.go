@@ -135,7 +135,7 @@ func hybridNode(c *cluster) {
 	c.onNode(node, "mkdir /var/lib/hybrid")
 	c.join(node)
 	agent := c.agentOn(node.Name)
-	c.awaitEvent(agent, "Readiness probe failed")
+	c.awaitEvent(agent, "Startup probe failed")
 
 	role := c.AWS.PutRole(awsemu.Role{ARN: "hybrid-node", Allow: []string{awsemu.AssumeRoleForPodIdentity}})
 	session := c.AWS.Login(role)

@@ -67,28 +67,34 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- include "podcreds.env" (list $ "agent" $env) | nindent 10 }}
-          # Over HTTP the old agent would answer for a broken new one. These reach
-          # a socket in the pod's own volume.
-          # Each probe starts a process, so only the first ones are frequent: the
-          # kubelet asks about readiness as soon as this one has passed.
+          # In an upgrade the old agent would answer an HTTP probe for a broken new one. So the agent first
+          # proves that it is ready on a socket in its own volume. It is never restarted for waiting.
           startupProbe:
             exec:
-              command: [/podcreds-agent, probe, --live]
+              command: [/podcreds-agent, probe, --wait=10s]
             periodSeconds: 1
-            timeoutSeconds: 10
-            failureThreshold: 120
+            timeoutSeconds: 30
+            failureThreshold: 1000000000
+          # An exec probe costs more than all else that a resting agent does, so this one asks where pods do.
           readinessProbe:
+            {{- if regexMatch "(?i)bind.hosts|--port|podcreds_port|\"-[bp]" (toJson (list $agent.extraArgs $agent.extraEnv)) }}
             exec:
               command: [/podcreds-agent, probe]
+            {{- else }}
+            httpGet:
+              host: {{ include "podcreds.agentAddress" $ | quote }}
+              port: {{ $agent.port }}
+              path: /v1/agent
+            {{- end }}
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 2
           livenessProbe:
             exec:
               command: [/podcreds-agent, probe, --live]
-            periodSeconds: 30
-            timeoutSeconds: 10
-            failureThreshold: 4
+            periodSeconds: 150
+            timeoutSeconds: 30
+            failureThreshold: 2
           resources:
             {{- toYaml $agent.resources | nindent 12 }}
           # It drops NET_ADMIN once the node has the addresses, before it reads any request.
