@@ -71,6 +71,15 @@ func connect(c *config, aws *exchange.Client, now func() time.Time, log *slog.Lo
 	return k, nil
 }
 
+// issuer is empty if it cannot be read.
+func (k *cluster) issuer(ctx context.Context) string {
+	if k.reader == nil {
+		return ""
+	}
+	issuer, _ := token.ReadIssuer(ctx, k.reader)
+	return issuer
+}
+
 // sweep runs regularly, and after each watch's first listing, which is when
 // saved credentials can first be checked against the cluster.
 func (k *cluster) sweep(ctx context.Context) {

@@ -94,12 +94,16 @@ KIND is pod, serviceaccount, deployment, statefulset, daemonset, replicaset, job
 		ValidArgsFunction: f.completeTarget,
 	}
 	var options explain.Options
-	cmd.Flags().StringVarP(&options.Container, "container", "c", "", "judge only this container")
+	cmd.Flags().StringVarP(&options.Container, "container", "c", "", "check only this container")
 	cmd.Flags().IntVar(&options.Limit, "limit", 50, "most pods to examine")
+	wait := cmd.Flags().Duration("wait", 0, "how long to wait for the verdict to be ok")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		target, err := explain.ParseTarget(args)
 		if options.Limit < 1 {
 			err = errors.Join(err, errors.New("--limit: must be at least 1"))
+		}
+		if *wait < 0 {
+			err = errors.Join(err, errors.New("--wait: must not be negative"))
 		}
 		if err != nil {
 			return err
@@ -109,7 +113,7 @@ KIND is pod, serviceaccount, deployment, statefulset, daemonset, replicaset, job
 			return err
 		}
 		target.Namespace, options.Container, options.Command = f.namespace, clean(options.Container), f.target()
-		report, err := explain.Run(cmd.Context(), client, target, options)
+		report, err := explain.Await(cmd.Context(), client, target, options, *wait)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"podcreds.io/podcreds/cli/check"
-	"podcreds.io/podcreds/cli/cluster"
 	"podcreds.io/podcreds/cli/explain"
 	"podcreds.io/podcreds/internal/kube"
 )
@@ -71,18 +70,12 @@ func (f *flags) names(ctx context.Context, resource kube.Resource, namespaced bo
 	if err != nil {
 		return nil
 	}
-	query := kube.Query{Resource: resource, MetadataOnly: true}
-	if namespaced {
-		query.Namespace = f.namespace
-	}
 	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
-	objects, _ := cluster.ListNarrow[cluster.Object](ctx, client, query)
-	names := make([]string, len(objects))
-	for i, object := range objects {
-		names[i] = object.Metadata.Name
+	if !namespaced {
+		return client.Names(ctx, resource, "")
 	}
-	return names
+	return client.Names(ctx, resource, f.namespace)
 }
 
 func matching(names []string, prefix, typed string) []string {

@@ -8,6 +8,7 @@ import (
 
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/leaderreport"
+	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/version"
 	"podcreds.io/podcreds/webhook/leader"
@@ -54,7 +55,7 @@ func (p *program) lead(ctx context.Context) {
 
 func (p *program) report() leaderreport.Webhook {
 	r := leaderreport.Webhook{
-		Version: version.Version, Wiring: p.wiring, NamespaceSelector: p.namespaceSelector, ClusterName: p.clusterName,
+		Version: version.Version, Revision: report.Revision, Wiring: p.wiring, NamespaceSelector: p.namespaceSelector, ClusterName: p.clusterName,
 		WatchesRoleMap: p.watchRoleMap, IdentitiesFile: p.identities != nil,
 		CertificateExpires: p.certificateExpires(),
 		Repair:             p.eviction.Enabled, UnwiredPods: p.repairer.Unwired(),

@@ -137,3 +137,28 @@ func TestHeldRequestsAreLimitedPerPod(t *testing.T) {
 		}
 	})
 }
+
+func TestARecheckFindsARefusalCuredAndTellsWhatThePodHolds(t *testing.T) {
+	inWorld(t, defaults(), func(t *testing.T, w *world) {
+		w.settled("api", "x")
+		pod := w.token("api", "one")
+		w.with(func(f *facts) { f.outage = report.TrustRefused })
+		w.expect(pod, "403 TrustRefused", oneTrip)
+		if got := w.Recheck(t.Context(), "uid-one"); !got.Rechecked || got.Last.Cause != report.TrustRefused {
+			t.Errorf("before the cure: %+v", got)
+		}
+		w.with(func(f *facts) { f.outage = "" })
+		if got := w.Recheck(t.Context(), "uid-one"); got.Credentials == nil || got.Delivered != nil {
+			t.Errorf("after the cure: %+v", got)
+		}
+		held := w.expect(pod, "x", atOnce)
+		w.eksAuthKnows("api", "y")
+		w.mirror("api", "y")
+		time.Sleep(time.Second)
+		before := time.Now()
+		got := w.Recheck(t.Context(), "uid-one")
+		if got.Delivered.AccessKeyID != held.key || got.Credentials.Role != rolePrefix+"y" || len(w.calls("", before)) > 0 {
+			t.Errorf("after a change: the pod holds %+v, and the agent %+v", got.Delivered, got.Credentials)
+		}
+	})
+}

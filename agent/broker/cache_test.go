@@ -9,6 +9,7 @@ import (
 
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -119,7 +120,7 @@ func TestRenewalsSpreadOutAndStopWithTheToken(t *testing.T) {
 func TestADroppedPodLeavesNothing(t *testing.T) {
 	inWorld(t, defaults(), func(t *testing.T, w *world) {
 		w.settled("api", "x")
-		served, held, gone := w.token("api", "one"), w.token("none", "two"), fault.New(report.PodGone, "gone")
+		served, held, gone := w.token("api", "one"), w.token("none", "two"), fault.New(report.PodGone, association.Account{}, "")
 		w.expect(served, "x", oneTrip)
 		time.AfterFunc(time.Second, func() { w.Sweep(func(token.Pod) *fault.Error { return gone }) })
 		w.expect(held, "403 PodGone", time.Second)

@@ -73,7 +73,7 @@ func (b *Broker) addPod(pod token.Pod, s session.Session, now session.Now) *entr
 				oldest = e
 			}
 		}
-		b.remove(oldest, fault.New(report.TooManyRequests, "more pods ask for credentials on this node than --max-cache-size allows; try again"))
+		b.remove(oldest, fault.New(report.TooManyRequests, oldest.pod.Account, "more pods ask for credentials on this node than --max-cache-size allows"))
 	}
 	b.entries[pod] = b.newEntry(pod, s, now)
 	return b.entries[pod]
@@ -120,19 +120,7 @@ func (b *Broker) remove(e *entry, reason *fault.Error) {
 
 // advance follows every event. It carries out what the session now wants.
 func (b *Broker) advance(e *entry, now session.Now) {
-	plan, notes := e.session.Advance(now)
-	b.record(e, notes)
-
-	if e.source == nil {
-		b.scheduler.Wish(e, owner{account: e.pod.Account}, plan.Call)
-	} else {
-		b.scheduler.Wish(e, owner{address: e.source.address}, unverifiedKind(plan.Call))
-	}
-
 	wait := scheduler.Never
-	if !plan.Until.IsZero() {
-		wait = plan.Until.Sub(now.Time)
-	}
 	e.held = slices.DeleteFunc(e.held, func(r *request) bool {
 		answer := e.session.Answer(r.Request, now.Time)
 		if answer.HoldUntil.IsZero() {
@@ -142,6 +130,19 @@ func (b *Broker) advance(e *entry, now session.Now) {
 		wait = min(wait, answer.HoldUntil.Sub(now.Time))
 		return false
 	})
+
+	plan, notes := e.session.Advance(now)
+	b.record(e, notes)
+
+	if e.source == nil {
+		b.scheduler.Wish(e, owner{account: e.pod.Account}, plan.Call)
+	} else {
+		b.scheduler.Wish(e, owner{address: e.source.address}, unverifiedKind(plan.Call))
+	}
+
+	if !plan.Until.IsZero() {
+		wait = min(wait, plan.Until.Sub(now.Time))
+	}
 	e.timer.Reset(wait)
 
 	if notes.Recovered {

@@ -114,7 +114,7 @@ func (h *history) step() {
 		h.restart()
 	case n < 97:
 		h.locked(func() { delete(h.watching, pod) })
-		h.Drop(h.token(account, pod).Pod, fault.New(report.PodGone, "gone"))
+		h.Drop(h.token(account, pod).Pod, fault.New(report.PodGone, association.Account{}, ""))
 	default:
 		h.hog()
 	}
@@ -247,7 +247,7 @@ func (h *history) hog() {
 	quiet := h.token("quiet", "quiet-"+name)
 	h.expect(quiet, "quiet", time.Second)
 	for _, t := range append(pods, quiet) {
-		h.Drop(t.Pod, fault.New(report.PodGone, "gone"))
+		h.Drop(t.Pod, fault.New(report.PodGone, association.Account{}, ""))
 	}
 	h.locked(func() { h.checked["beside a hog"]++ })
 }

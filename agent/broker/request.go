@@ -66,10 +66,10 @@ func (b *Broker) ask(t *token.Token, source func() netip.Addr, now session.Now) 
 	answer := e.session.Answer(asked, now.Time)
 	switch {
 	case answer.HoldUntil.IsZero():
+		b.advance(e, now)
 		return answer, nil
 	case len(e.held) >= maxHeld:
-		return session.Answer{Refusal: fault.New(report.TooManyRequests, "pod "+t.Pod.Name+" of service account "+t.Pod.Account.String()+
-			" has too many requests waiting for credentials; try again")}, nil
+		return session.Answer{Refusal: fault.New(report.TooManyRequests, t.Pod.Account, "pod "+t.Pod.Name+" has too many requests waiting")}, nil
 	}
 	r := &request{Request: asked, entry: e, answer: make(chan session.Answer, 1)}
 	e.held = append(e.held, r)

@@ -12,6 +12,7 @@ import (
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/state"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -44,7 +45,7 @@ func TestARestartInAnOutageLosesNothing(t *testing.T) {
 		if w.expect(pod, "x", atOnce).key == first.key {
 			t.Error("restored credentials were not renewed")
 		}
-		w.Drop(pod.Pod, fault.New(report.PodGone, "gone"))
+		w.Drop(pod.Pod, fault.New(report.PodGone, association.Account{}, ""))
 		w.stop()
 		if _, err := os.Stat(file); err == nil {
 			t.Error("a dropped pod's file remains")

@@ -8,7 +8,6 @@ import (
 	"podcreds.io/podcreds/agent/fault"
 	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
-	"podcreds.io/podcreds/internal/report"
 )
 
 // Sweep catches what no event announces: tokens that have run out, pods that check
@@ -37,21 +36,4 @@ func (b *Broker) Sweep(check func(token.Pod) *fault.Error) {
 			b.Drop(pod, refusal)
 		}
 	}
-}
-
-// Report describes the pod with a UID, or returns nil if it has not asked.
-func (b *Broker) Report(uid string) *report.AgentPod {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	var found *entry
-	for e := range b.all {
-		// An unverified token's claim is good enough for a diagnosis when there is nothing better.
-		if e.pod.UID == uid && (found == nil || e.source == nil) {
-			found = e
-		}
-	}
-	if found == nil {
-		return nil
-	}
-	return found.session.Report(b.config.Steady())
 }

@@ -10,6 +10,7 @@ import (
 	"podcreds.io/podcreds/agent/scheduler"
 	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -36,8 +37,7 @@ type source struct {
 func (s *source) exhausted(now time.Time) bool { return s.rejections.TokensAt(now) < 1 }
 
 func (s *source) refusal() *fault.Error {
-	return fault.New(report.TooManyRequests, "too many tokens from "+s.address.String()+
-		" are signed with a key that the cluster does not publish; try again in a few seconds")
+	return fault.New(report.TooManyRequests, association.Account{}, "too many tokens from "+s.address.String()+" are signed with a key that the cluster does not publish")
 }
 
 func unverifiedKind(kind scheduler.Kind) scheduler.Kind {

@@ -188,7 +188,7 @@ func (w *world) issue(ctx context.Context, t *token.Token, c *exchange.Credentia
 		cause = report.UpstreamUnavailable
 	}
 	if cause != "" {
-		return nil, &fault.Error{Cause: cause, Message: "no", RequestID: "id"}
+		return nil, &fault.Error{Facts: report.Facts{Cause: cause, RequestID: "id"}}
 	}
 	return c, nil
 }

@@ -17,6 +17,7 @@ import (
 	"podcreds.io/podcreds/agent/journal"
 	"podcreds.io/podcreds/agent/metrics"
 	"podcreds.io/podcreds/agent/token"
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/report"
 )
@@ -121,8 +122,7 @@ func (e *endpoint) authenticate(r *http.Request) (*token.Token, *fault.Error) {
 		raw = strings.TrimSpace(raw[len(scheme):])
 	}
 	if raw == "" {
-		return nil, fault.New(report.MissingToken, "the request has no Authorization header. Set AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE "+
-			"to the pod's projected token, and use an AWS SDK from November 2023 or later, which reads it")
+		return nil, fault.New(report.MissingToken, association.Account{}, "")
 	}
 	t := e.Broker.Known(raw)
 	if t == nil {

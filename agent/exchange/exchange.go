@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -54,10 +54,12 @@ func (c *Credentials) AccountID() string {
 	return role.AccountID
 }
 
-// IsRole reports whether they belong to a role. Names are unique in an account, whatever their path and case.
-func (c *Credentials) IsRole(roleARN string) bool {
-	role, _ := arn.Parse(roleARN)
-	return role.AccountID == c.AccountID() && strings.EqualFold(path.Base(role.Resource), path.Base(c.Role))
+// IsRole reports whether they belong to a role.
+func (c *Credentials) IsRole(roleARN string) bool { return association.SameRole(c.Role, roleARN) }
+
+// Facts describes the call that issued them.
+func (c *Credentials) Facts(account association.Account) report.Facts {
+	return report.Facts{Cause: report.Served, Account: account, Origin: c.Origin, Role: c.Role, RequestID: c.RequestID}
 }
 
 // Config describes a Client.
@@ -78,6 +80,8 @@ type Client struct {
 	config Config
 	eks    *eksauth.Client
 	sts    *sts.Client
+	// wrong is what CheckSettings last found.
+	wrong atomic.Pointer[fault.Error]
 }
 
 // New makes no call.
@@ -101,7 +105,7 @@ func (c *Client) CheckNode(ctx context.Context) error {
 
 // EKS asks EKS Auth, signing as the node.
 func (c *Client) EKS(ctx context.Context, t *token.Token) (*Credentials, *fault.Error) {
-	call := call{api: eksAPI, account: t.Pod.Account, cluster: c.config.Cluster}
+	call := call{eksAPI, report.Facts{Account: t.Pod.Account, Origin: association.EKS, Cluster: c.config.Cluster, Region: c.config.SDK.Region}}
 	input := &eksauth.AssumeRoleForPodIdentityInput{ClusterName: &c.config.Cluster, Token: &t.Raw}
 	if c.config.Node != "" {
 		input.EksNodeName = &c.config.Node
@@ -153,6 +157,9 @@ func (c *Client) finish(call call, credentials *Credentials, metadata middleware
 
 func (c *Client) failed(call call, err error) (*Credentials, *fault.Error) {
 	failure := call.explain(err)
+	if wrong := c.wrong.Load(); wrong != nil && call.api == eksAPI {
+		failure.Cause, failure.Detail = wrong.Cause, wrong.Detail
+	}
 	c.config.Observe(call.api, failure.Cause)
 	return nil, failure
 }

@@ -90,7 +90,7 @@ func TestEKSAuthsErrors(t *testing.T) {
 			"X-Amzn-Errortype": {c.code}, "X-Amzn-Requestid": {"req-7"},
 		}}
 		_, failure := aws.client("eu-west-1").EKS(t.Context(), podToken())
-		if failure == nil || failure.Cause != c.want || !strings.Contains(failure.Message, "service account shop/api") || c.status != 200 && failure.RequestID != "req-7" {
+		if failure == nil || failure.Cause != c.want || !strings.Contains(failure.Error(), "service account shop/api") || c.status != 200 && failure.RequestID != "req-7" || c.code != "" && failure.Code != c.code {
 			t.Errorf("%d %s: got %+v, want %s", c.status, c.code, failure, c.want)
 		}
 	}

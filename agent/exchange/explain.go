@@ -2,8 +2,8 @@ package exchange
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -11,7 +11,6 @@ import (
 	"github.com/aws/smithy-go"
 
 	"podcreds.io/podcreds/agent/fault"
-	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
@@ -24,31 +23,34 @@ const (
 
 var errUnusable = errors.New("the answer held no usable credentials")
 
-// call is what a message needs to know about a call that failed.
+// call is a call to AWS, with the facts that are known before its answer.
 type call struct {
-	api     string
-	account association.Account
-	cluster string
-	// role is the one being assumed, and sourceRole the one that assumes it. EKS Auth tells neither.
-	role, sourceRole string
+	api string
+	report.Facts
 }
 
+// callerOfDenial finds the node's role in AWS's message, which is the only place that names it.
+var callerOfDenial = regexp.MustCompile(`:assumed-role/(\w[\w+=,.@-]*)/`)
+
 func (c call) explain(err error) *fault.Error {
-	failure := &fault.Error{Cause: report.UpstreamUnavailable}
+	failure := &fault.Error{Facts: c.Facts}
+	failure.Cause = report.UpstreamUnavailable
 	detail, status := err.Error(), 0
 	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
 		failure.RequestID, status, detail = scrub(response.ServiceRequestID()), response.HTTPStatusCode(), response.Err.Error()
 	}
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
-		failure.Cause = c.classify(answer.ErrorCode(), answer.ErrorMessage(), status)
+		failure.Cause, failure.Code = c.classify(answer.ErrorCode(), answer.ErrorMessage(), status), scrub(answer.ErrorCode())
 		detail = answer.ErrorCode() + ": " + answer.ErrorMessage()
 	} else if errors.Is(err, errNodeCredentials) {
 		failure.Cause = report.NodeCredentials
 		_, detail, _ = strings.Cut(detail, errNodeCredentials.Error()+": ")
 	}
-	failure.Message = c.advice(failure.Cause)
 	if failure.Cause != report.NoAssociation {
-		failure.Message += ". Details: " + scrub(detail)
+		failure.Detail = scrub(detail)
+	}
+	if match := callerOfDenial.FindStringSubmatch(failure.Detail); match != nil && failure.Cause == report.NodeRoleDenied {
+		failure.Caller = match[1]
 	}
 	return failure
 }
@@ -90,54 +92,6 @@ func (c call) classify(code, message string, status int) report.Cause {
 		return report.Throttled
 	}
 	return report.UpstreamUnavailable
-}
-
-func (c call) advice(cause report.Cause) string {
-	account, service := "service account "+c.account.String(), "STS"
-	if c.api == eksAPI {
-		service = "EKS Auth"
-	}
-	switch cause {
-	case report.NoAssociation:
-		return fmt.Sprintf("%s has no association in cluster %s, or a new one has not reached EKS Auth yet. Create one with "+
-			"`aws eks create-pod-identity-association --cluster-name %[2]s --namespace %s --service-account %s --role-arn ROLE_ARN`, "+
-			"and this pod gets credentials with no restart", account, c.cluster, c.account.Namespace, c.account.Name)
-	case report.NodeRoleDenied:
-		return "EKS Auth denied the node's role when it asked for " + account + ". Allow eks-auth:" + eksAPI + " on the node role"
-	case report.TrustRefused:
-		return service + " refused " + account + " its role. " + c.trustAdvice()
-	case report.TokenRejected:
-		if c.api == eksAPI {
-			return "EKS Auth rejected the token of " + account + ". It must come from cluster " + c.cluster + ", with the audience pods.eks.amazonaws.com"
-		}
-		return "STS rejected the token of " + account + ". The AWS account of " + c.role +
-			" needs an IAM OIDC provider for the cluster's issuer, with the token's audience in its client list"
-	case report.TokenExpired:
-		return service + " says that the token of " + account + " has expired. Read the token file again, and check the node's clock"
-	case report.RequestRejected:
-		if c.api == eksAPI {
-			return "EKS Auth rejected the request for " + account + ". Check the association, and that the cluster's name is " + c.cluster
-		}
-		return "STS rejected the request for " + account + ". Check the Association's duration against the role's maximum, its policy, and that STS is active in the region"
-	case report.NodeCredentials:
-		return "the agent cannot sign as the node, so it cannot ask for " + account +
-			". Check the node's instance profile and clock, or a hybrid node's credentials file"
-	case report.Throttled:
-		return service + " is throttling the AWS account, so " + account + " has to wait. The agent keeps trying; if this lasts, ask AWS for a higher quota"
-	}
-	return service + " failed to answer for " + account + ". The agent keeps trying; if this lasts, check the node's route, proxy or VPC endpoint for " + service
-}
-
-func (c call) trustAdvice() string {
-	switch c.api {
-	case webIdentityAPI:
-		return fmt.Sprintf("The trust policy of %s must allow sts:%s for the cluster's OIDC provider, the token's audience and the subject system:serviceaccount:%s:%s",
-			c.role, c.api, c.account.Namespace, c.account.Name)
-	case chainAPI:
-		return fmt.Sprintf("The trust policy of %s must allow sts:%s for %s, with the external id if it asks for one, and that role must be allowed to call it",
-			c.role, c.api, c.sourceRole)
-	}
-	return "The role's trust policy must allow sts:AssumeRole and sts:TagSession for pods.eks.amazonaws.com"
 }
 
 // scrub makes another party's text fit to show: one short line with no secret.

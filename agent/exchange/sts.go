@@ -15,6 +15,7 @@ import (
 	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/partition"
+	"podcreds.io/podcreds/internal/report"
 )
 
 const (
@@ -36,7 +37,7 @@ func (c *Client) Declared(ctx context.Context, t *token.Token, spec association.
 	role, _ := arn.Parse(spec.RoleARN)
 	inRegion := func(options *sts.Options) { options.Region = partition.Region(role.Partition, c.config.SDK.Region) }
 
-	first := call{api: webIdentityAPI, account: t.Pod.Account, role: spec.RoleARN}
+	first := call{webIdentityAPI, report.Facts{Account: t.Pod.Account, Origin: association.Declared, Role: spec.RoleARN}}
 	input := &sts.AssumeRoleWithWebIdentityInput{
 		RoleArn: &spec.RoleARN, RoleSessionName: &session, WebIdentityToken: &t.Raw,
 		DurationSeconds: seconds, Policy: optional(spec.Policy),
@@ -54,7 +55,7 @@ func (c *Client) Declared(ctx context.Context, t *token.Token, spec association.
 		return source, failure
 	}
 
-	second := call{api: chainAPI, account: t.Pod.Account, role: spec.TargetRoleARN, sourceRole: spec.RoleARN}
+	second := call{chainAPI, report.Facts{Account: t.Pod.Account, Origin: association.Declared, Role: spec.TargetRoleARN, Caller: spec.RoleARN}}
 	target, err := c.sts.AssumeRole(ctx, &sts.AssumeRoleInput{
 		RoleArn: &spec.TargetRoleARN, RoleSessionName: &session, ExternalId: optional(spec.ExternalID),
 		DurationSeconds: seconds, Policy: optional(spec.Policy),

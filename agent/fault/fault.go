@@ -5,35 +5,33 @@ package fault
 import (
 	"net/http"
 
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 )
 
 // Error says why a pod gets no credentials. It is shown to the pod, so it holds no secret.
 type Error struct {
-	Cause report.Cause
-	// Message names the account, the cause and the fix.
-	Message string
-	// RequestID is set if AWS answered.
-	RequestID string
+	report.Facts
 	// Pending marks a refusal that may yet turn into credentials.
 	Pending bool
 }
 
 // New returns a fault that AWS had no part in.
-func New(cause report.Cause, message string) *Error {
-	return &Error{Cause: cause, Message: message}
+func New(cause report.Cause, account association.Account, detail string) *Error {
+	return &Error{Facts: report.Facts{Cause: cause, Account: account, Detail: detail}}
 }
 
+// Error names the service account, the cause and the fix.
 func (e *Error) Error() string {
 	if e.RequestID == "" {
-		return e.Message
+		return e.Describe()
 	}
-	return e.Message + " (AWS request id " + e.RequestID + ")"
+	return e.Describe() + " (AWS request id " + e.RequestID + ")"
 }
 
 // Temporary reports a failure that says nothing about the pod's right to a role.
 func (e *Error) Temporary() bool {
-	return e.Cause == report.AssociationUnknown || e.Cause == report.NodeCredentials ||
+	return e.Cause == report.AssociationUnknown || e.Cause == report.NodeCredentials || e.Cause == report.WrongCluster || e.Cause == report.WrongRegion ||
 		e.Cause == report.Throttled || e.Cause == report.UpstreamUnavailable || e.Cause == report.TooManyRequests
 }
 

@@ -16,6 +16,7 @@ import (
 	"podcreds.io/podcreds/agent/endpoint"
 	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/podidentity"
+	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/settings"
 )
 
@@ -72,7 +73,7 @@ func ask(ctx context.Context, client *http.Client, url, tokenFile string) (strin
 	request.Header.Set("Authorization", strings.TrimSpace(string(token)))
 	response, err := client.Do(request)
 	if err != nil {
-		return "connection", fmt.Errorf("no agent answers on this node: %w", err)
+		return "connection", fmt.Errorf("no agent answers on this node: %w%s", err, report.Tag(report.NoAnswer))
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK {

@@ -21,42 +21,14 @@ const (
 	longestMessage = 1024
 	// longestPrefix leaves room for the time stamp in an Event's name.
 	longestPrefix = 200
-	// maxUnwritten is about 1 MiB. Past it the oldest goes; the audit line has the same facts.
+	// maxUnwritten is about 2 MiB. Past it the oldest goes; the audit line has the same facts.
 	maxUnwritten = 1024
 	writeTimeout = 10 * time.Second
 	retryAfter   = 5 * time.Second
 )
 
-type reference struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Namespace  string `json:"namespace"`
-	Name       string `json:"name"`
-	UID        string `json:"uid"`
-}
-
-type eventSource struct {
-	Component string `json:"component"`
-	Host      string `json:"host"`
-}
-
-// event is a core/v1 Event.
-type event struct {
-	Metadata       kube.Meta   `json:"metadata"`
-	InvolvedObject reference   `json:"involvedObject"`
-	Type           string      `json:"type"`
-	Reason         string      `json:"reason"`
-	Message        string      `json:"message"`
-	Source         eventSource `json:"source"`
-	Count          int         `json:"count"`
-	FirstTimestamp time.Time   `json:"firstTimestamp"`
-	LastTimestamp  time.Time   `json:"lastTimestamp"`
-}
-
-func (e event) Identity() kube.Meta { return e.Metadata }
-
 // enqueue replaces the pod's unwritten Event, if any, which is no longer true. The caller holds mu.
-func (j *Journal) enqueue(pod token.Pod, kind, reason, message string) {
+func (j *Journal) enqueue(pod token.Pod, kind, reason string, facts report.Facts, message string) {
 	if j.client == nil {
 		return
 	}
@@ -69,13 +41,10 @@ func (j *Journal) enqueue(pod token.Pod, kind, reason, message string) {
 	}
 	now := time.Now()
 	prefix := strings.TrimRight(pod.Name[:min(len(pod.Name), longestPrefix)], ".-")
-	j.unwritten[pod] = &event{
-		Metadata:       kube.Meta{Namespace: pod.Account.Namespace, Name: fmt.Sprintf("%s.%x", prefix, now.UnixNano())},
-		InvolvedObject: reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Account.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:           kind, Reason: reason, Message: message[:min(len(message), longestMessage)],
-		Source: eventSource{Component: report.AgentComponent, Host: j.node},
-		Count:  1, FirstTimestamp: now, LastTimestamp: now,
-	}
+	event := kube.NewPodEvent(fmt.Sprintf("%s.%x", prefix, now.UnixNano()), report.AgentComponent, kube.Key{Namespace: pod.Account.Namespace, Name: pod.Name}, pod.UID, now)
+	event.Type, event.Reason, event.Message = kind, reason, message[:min(len(message), longestMessage)]
+	event.Source.Host, event.Metadata.Annotations, event.LastTimestamp = j.node, facts.Annotations(), now
+	j.unwritten[pod] = &event
 	pause.Wake(j.queued)
 }
 
@@ -102,14 +71,14 @@ func (j *Journal) Run(ctx context.Context) {
 }
 
 // newest goes first, so that a pod that is refused now does not wait behind the backlog of an outage.
-func (j *Journal) newest() (token.Pod, *event) {
+func (j *Journal) newest() (token.Pod, *kube.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.first(time.Time.After)
 }
 
 // first returns the unwritten Event whose time comes first in an order. The caller holds mu.
-func (j *Journal) first(precedes func(a, b time.Time) bool) (pod token.Pod, found *event) {
+func (j *Journal) first(precedes func(a, b time.Time) bool) (pod token.Pod, found *kube.Event) {
 	for p, e := range j.unwritten {
 		if found == nil || precedes(e.LastTimestamp, found.LastTimestamp) {
 			pod, found = p, e
@@ -119,10 +88,10 @@ func (j *Journal) first(precedes func(a, b time.Time) bool) (pod token.Pod, foun
 }
 
 // write is false if the API server was away or busy, so that another try may succeed.
-func (j *Journal) write(ctx context.Context, next *event) bool {
+func (j *Journal) write(ctx context.Context, next *kube.Event) bool {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	err := kube.Create(ctx, j.client, kube.Resource{Version: "v1", Plural: "events"}, *next)
+	err := kube.Create(ctx, j.client, kube.EventResource(), *next)
 	if err == nil {
 		return true
 	}

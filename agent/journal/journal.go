@@ -42,7 +42,7 @@ type Journal struct {
 	mu       sync.Mutex
 	reported map[token.Pod]reported
 	// unwritten holds each pod's latest Event until the API server has it.
-	unwritten map[token.Pod]*event
+	unwritten map[token.Pod]*kube.Event
 	skipped   int
 }
 
@@ -50,7 +50,7 @@ type Journal struct {
 func New(log *slog.Logger, client *kube.Client, node string) *Journal {
 	return &Journal{
 		log: log, client: client, node: node,
-		queued: make(chan struct{}, 1), lines: rate.NewLimiter(1, 50), reported: map[token.Pod]reported{}, unwritten: map[token.Pod]*event{},
+		queued: make(chan struct{}, 1), lines: rate.NewLimiter(1, 50), reported: map[token.Pod]reported{}, unwritten: map[token.Pod]*kube.Event{},
 	}
 }
 
@@ -78,14 +78,14 @@ func (j *Journal) Issued(pod token.Pod, credentials *exchange.Credentials, renew
 	if !renewal && j.reported[pod] != nil {
 		// The next refusal gets an Event again, so that a pod's latest Event stays true.
 		delete(j.reported, pod)
-		j.enqueue(pod, "Normal", report.ReasonRecovered, "service account "+pod.Account.String()+" now has credentials for "+credentials.Role)
+		j.enqueue(pod, "Normal", report.ReasonRecovered, credentials.Facts(pod.Account), "service account "+pod.Account.String()+" now has credentials for "+credentials.Role)
 	}
 }
 
 // Refused records that an exchange left a pod with no credentials. Role is the one expected, if known.
 func (j *Journal) Refused(pod token.Pod, role string, refusal *fault.Error) {
 	j.audit("refusal", pod, slog.String("role", role), slog.String("cause", string(refusal.Cause)),
-		slog.String("reason", refusal.Message), slog.String("requestId", refusal.RequestID))
+		slog.String("reason", refusal.Describe()), slog.String("code", refusal.Code), slog.String("requestId", refusal.RequestID))
 	j.warnPod(pod, refusal)
 }
 
@@ -104,14 +104,14 @@ func (j *Journal) Rejected(pod token.Pod, source netip.Addr, refusal *fault.Erro
 	j.mu.Unlock()
 	if write {
 		j.audit("refusal", pod, slog.String("source", source.String()), slog.String("cause", string(refusal.Cause)),
-			slog.String("reason", refusal.Message), slog.String("requestId", refusal.RequestID), slog.Int("skippedBefore", skipped))
+			slog.String("reason", refusal.Describe()), slog.String("requestId", refusal.RequestID), slog.Int("skippedBefore", skipped))
 	}
 }
 
 // RenewalFailed records that a pod lives on its cached credentials.
 func (j *Journal) RenewalFailed(pod token.Pod, failure *fault.Error) {
 	j.log.Warn("cannot renew; serving cached credentials", "namespace", pod.Account.Namespace, "pod", pod.Name,
-		"cause", failure.Cause, "reason", failure.Message, "requestId", failure.RequestID)
+		"cause", failure.Cause, "reason", failure.Describe(), "requestId", failure.RequestID)
 }
 
 // Forget frees what is kept about a pod. Its unwritten Event stays, since it may say why a Job failed.
@@ -132,7 +132,7 @@ func (j *Journal) warnPod(pod token.Pod, refusal *fault.Error) {
 	}
 	if time.Since(j.reported[pod][refusal.Cause]) >= repeatAfter {
 		j.reported[pod][refusal.Cause] = time.Now()
-		j.enqueue(pod, "Warning", string(refusal.Cause), refusal.Error())
+		j.enqueue(pod, "Warning", string(refusal.Cause), refusal.Facts, refusal.Error())
 	}
 }
 

@@ -72,7 +72,7 @@ func TestANewRefusalPassesTheBacklogOfAnOutage(t *testing.T) {
 		api := &apiServer{}
 		j := start(t, api)
 		for i := range 110 {
-			j.Refused(pod(fmt.Sprint("old-", i)), "", fault.New(report.UpstreamUnavailable, "down"))
+			j.Refused(pod(fmt.Sprint("old-", i)), "", fault.New(report.UpstreamUnavailable, association.Account{}, ""))
 		}
 		if written := len(api.after(10 * time.Second)); written > 37 {
 			t.Errorf("%d Events in 10 s", written)
@@ -81,7 +81,7 @@ func TestANewRefusalPassesTheBacklogOfAnOutage(t *testing.T) {
 			j.Issued(pod(fmt.Sprint("old-", i)), &exchange.Credentials{}, false)
 		}
 		time.Sleep(time.Second)
-		j.Refused(pod("new"), "", fault.New(report.NoAssociation, "none"))
+		j.Refused(pod("new"), "", fault.New(report.NoAssociation, association.Account{}, ""))
 		if !slices.Contains(api.after(2*time.Second), "new NoAssociation") {
 			t.Error("the new pod's Event is still waiting")
 		}
@@ -96,7 +96,7 @@ func TestAnEventIsWrittenOnceWhenTheAPIServerReturns(t *testing.T) {
 		api := &apiServer{awayUntil: time.Now().Add(time.Minute)}
 		j := start(t, api)
 		for range 100 {
-			j.Refused(pod("app"), "", fault.New(report.NoAssociation, "none"))
+			j.Refused(pod("app"), "", fault.New(report.NoAssociation, association.Account{}, ""))
 			time.Sleep(5 * time.Second)
 		}
 		if events := api.after(0); !slices.Equal(events, []string{"app NoAssociation"}) {

@@ -151,7 +151,7 @@ func (c *Checker) Check(ctx context.Context, pod token.Pod) *fault.Error {
 	select {
 	case <-firstRead:
 	case <-ctx.Done():
-		return fault.New(report.UpstreamUnavailable, "the request ended before its pod could be checked")
+		return fault.New(report.UpstreamUnavailable, pod.Account, "the request ended before its pod could be checked")
 	}
 	return c.Recheck(pod)
 }
@@ -175,8 +175,7 @@ func (c *Checker) check(pod token.Pod) (<-chan struct{}, *fault.Error) {
 	case inGrace && c.accounts[pod.Account] > 0:
 		return nil, nil
 	}
-	return nil, fault.New(report.PodGone, "the token of service account "+pod.Account.String()+" belongs to pod "+pod.Name+
-		", which has finished or been deleted. A token works only while its pod runs")
+	return nil, fault.New(report.PodGone, pod.Account, "the pod was "+pod.Name)
 }
 
 func (c *Checker) changed(changed kube.Key) {

@@ -61,12 +61,11 @@ func (c *Checker) checkUnseen(pod token.Pod) (<-chan struct{}, *fault.Error) {
 			u.reading = true
 			time.AfterFunc(readWait, u.release)
 		default:
-			return nil, fault.New(report.TooManyRequests, "too many pods are being read from the API server; try again")
+			return nil, fault.New(report.TooManyRequests, pod.Account, "too many pods are being read from the API server")
 		}
 	}
 	if u.place == elsewhere {
-		return nil, fault.New(report.WrongNode, "the token of service account "+pod.Account.String()+" belongs to pod "+pod.Name+
-			", which is not on node "+c.config.Node+". A pod must ask the agent on its own node")
+		return nil, fault.New(report.WrongNode, pod.Account, "pod "+pod.Name+" is not on node "+c.config.Node)
 	}
 	return u.firstRead, nil
 }

@@ -27,10 +27,12 @@ type Answer struct {
 	HoldUntil time.Time
 }
 
-// Answer says what a request gets now.
+// Answer says what a request gets now. Credentials count as delivered.
 func (s *Session) Answer(r Request, now time.Time) Answer {
 	state := s.State(now)
 	if state == Ready {
+		s.deliver(s.grant.Credentials.Expires, now)
+		s.delivered.grant = s.grant
 		return Answer{Body: s.grant.body}
 	}
 	if until := s.holdUntil(r, state); now.Before(until) {
@@ -38,16 +40,22 @@ func (s *Session) Answer(r Request, now time.Time) Answer {
 	}
 	switch state {
 	case Stale:
-		return Answer{Body: s.grant.staleBody(now)}
+		s.deliver(s.grant.staleExpiry(now), now)
+		return Answer{Body: render(s.grant.Credentials, s.delivered.Credentials.Expires)}
 	case Empty:
-		return Answer{Refusal: fault.New(report.UpstreamUnavailable, "AWS has not yet answered for service account "+s.account.String()+
-			". The call goes on; try again, and if this lasts, check the node's route to AWS")}
+		return Answer{Refusal: fault.New(report.UpstreamUnavailable, s.account, "the call is still under way")}
 	case Refused:
 		return Answer{Refusal: s.failures.latest}
 	}
 	pending := *s.failures.latest
 	pending.Pending = true
 	return Answer{Refusal: &pending}
+}
+
+func (s *Session) deliver(expires, now time.Time) {
+	next := delivery{Credentials: s.grant.describe(expires), At: now}
+	s.notes.Save = s.notes.Save || s.caches() && next.Credentials != s.delivered.Credentials
+	s.delivered = next
 }
 
 func (s *Session) holdUntil(r Request, state State) time.Time {

@@ -24,10 +24,10 @@ func (s *Session) Asked(now time.Time) Request {
 
 // Cached is Asked and Answer in one, for a request that changes no plan. It returns nil for any other.
 func (s *Session) Cached(now time.Time) []byte {
-	if !s.caches() || s.State(now) != Ready {
+	if !s.caches() || s.State(now) != Ready || s.delivered.grant != s.grant {
 		return nil
 	}
-	s.lastAsked = now
+	s.lastAsked, s.delivered.At = now, now
 	return s.grant.body
 }
 
@@ -78,6 +78,15 @@ func (s *Session) NeighbourRecovered(now time.Time) {
 	}
 }
 
+// Rechecked is the question whether a pod that has no credentials would get some now. It is false if the pod has them.
+func (s *Session) Rechecked(now time.Time) bool {
+	if s.grant.valid(now) {
+		return false
+	}
+	s.demand = changed
+	return true
+}
+
 // Service is whom a call goes to.
 type Service uint8
 
@@ -118,9 +127,9 @@ func (s *Session) Sent(kind scheduler.Kind, now time.Time) Call {
 		c.Timeout = shortTimeout
 	}
 	if s.call.phase == idle {
-		s.demand = min(s.demand, asked)
+		s.demand, s.call.beganAt = min(s.demand, asked), now
 	}
-	s.call = call{phase: calling, kind: kind, number: c.number}
+	s.call.phase, s.call.kind, s.call.number = calling, kind, c.number
 	return c
 }
 
@@ -158,17 +167,15 @@ func (s *Session) Answered(c Call, o Outcome, now Now) {
 	case c.To != APIServer:
 		s.failed(o.Failure, o.Jitter, now)
 	case s.view.Set.DeclaredKnown:
-		s.failed(fault.New(report.NoAssociation, "service account "+s.account.String()+" has no association. Create an Association (podcreds.io/v1alpha1) named "+
-			s.account.Name+" in namespace "+s.account.Namespace+" with spec.roleArn, and this pod gets credentials with no restart"), o.Jitter, now)
+		s.failed(fault.New(report.NoAssociation, s.account, ""), o.Jitter, now)
 	default:
-		s.failed(fault.New(report.AssociationUnknown, "the agent cannot read Association objects, so it does not know the role of service account "+
-			s.account.String()+". Check that the podcreds CRDs are installed and that the agent can reach the API server"), o.Jitter, now)
+		s.failed(fault.New(report.AssociationUnknown, s.account, ""), o.Jitter, now)
 	}
 }
 
 func (s *Session) tryEnded(outcome report.Exchange, jitter float64, now Now) {
 	outcome.Time = now.Wall
-	s.last = lastTry{count: s.last.count + 1, endedAt: now.Time, report: outcome, jitter: jitter}
+	s.last = lastTry{count: s.last.count + 1, beganAt: s.call.beganAt, endedAt: now.Time, report: outcome, jitter: jitter}
 	if s.demand == asked {
 		s.demand = noDemand
 	}
@@ -176,7 +183,7 @@ func (s *Session) tryEnded(outcome report.Exchange, jitter float64, now Now) {
 
 func (s *Session) succeeded(credentials *exchange.Credentials, sentAt time.Time, jitter float64, now Now) {
 	old, before, f := s.grant, s.State(now.Time), s.failures
-	s.tryEnded(report.Exchange{Cause: report.Served, RequestID: credentials.RequestID}, jitter, now)
+	s.tryEnded(report.Exchange{Facts: credentials.Facts(s.account)}, jitter, now)
 	s.failures = failures{}
 	if f.backfill {
 		s.notes.Backfill = BackfillServed
@@ -202,7 +209,7 @@ func (s *Session) succeeded(credentials *exchange.Credentials, sentAt time.Time,
 }
 
 func (s *Session) failed(failure *fault.Error, jitter float64, now Now) {
-	s.tryEnded(report.Exchange{Cause: failure.Cause, Message: failure.Message, RequestID: failure.RequestID}, jitter, now)
+	s.tryEnded(report.Exchange{Facts: failure.Facts}, jitter, now)
 	f := &s.failures
 	if f.latest == nil {
 		f.since = now.Time

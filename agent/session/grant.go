@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent/exchange"
+	"podcreds.io/podcreds/internal/report"
 )
 
 const (
@@ -50,10 +51,13 @@ func (g *grant) valid(now time.Time) bool { return g != nil && g.Deadline.Sub(no
 // overdueAt is halfway from the renewal to the end.
 func (g *grant) overdueAt() time.Time { return g.RenewAt.Add(g.Deadline.Sub(g.RenewAt) / 2) }
 
-// staleBody is the answer with at most staleLife to run.
-func (g *grant) staleBody(now time.Time) []byte {
-	excess := max(g.Deadline.Sub(now)-staleLife, 0)
-	return render(g.Credentials, g.Credentials.Expires.Add(-excess))
+// staleExpiry leaves at most staleLife to run.
+func (g *grant) staleExpiry(now time.Time) time.Time {
+	return g.Credentials.Expires.Add(-max(g.Deadline.Sub(now)-staleLife, 0)).Truncate(time.Second)
+}
+
+func (g *grant) describe(expires time.Time) report.Credentials {
+	return report.Credentials{Origin: g.Credentials.Origin, Role: g.Credentials.Role, AccessKeyID: g.Credentials.AccessKeyID, Expires: expires}
 }
 
 func render(credentials *exchange.Credentials, expires time.Time) []byte {

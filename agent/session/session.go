@@ -65,6 +65,8 @@ type Session struct {
 	// recheckAt is when EKS credentials whose association is not in the mirror are fetched once more.
 	recheckAt time.Time
 
+	delivered delivery
+
 	// firstAsked is zeroed once the pod has had credentials.
 	firstAsked, lastAsked time.Time
 	windowEnd             time.Time
@@ -100,17 +102,26 @@ const (
 
 // call is the try in progress.
 type call struct {
-	phase phase
-	kind  scheduler.Kind
+	phase   phase
+	kind    scheduler.Kind
+	beganAt time.Time
 	// number counts the calls sent. Only the latest one's outcome counts.
 	number int
 }
 
+// delivery is what the pod was last given.
+type delivery struct {
+	Credentials report.Credentials `json:"credentials"`
+	At          time.Time          `json:"at"`
+	// grant is set if it was all of that grant's life, so that sending it again changes only At.
+	grant *grant
+}
+
 type lastTry struct {
 	// count is the number of tries that have ended.
-	count   int
-	endedAt time.Time
-	report  report.Exchange
+	count            int
+	beganAt, endedAt time.Time
+	report           report.Exchange
 	// jitter is in [0, 1).
 	jitter float64
 }
@@ -177,19 +188,6 @@ func (s *Session) HasCredentials(now time.Time) bool { return s.grant.valid(now)
 
 // LastAsked returns when the latest request came.
 func (s *Session) LastAsked() time.Time { return s.lastAsked }
-
-// Report describes the session without its secrets.
-func (s *Session) Report(now time.Time) *report.AgentPod {
-	pod := &report.AgentPod{}
-	if last := s.last.report; last.Cause != "" {
-		pod.Last = &last
-	}
-	if s.grant.valid(now) {
-		c := s.grant.Credentials
-		pod.Credentials = &report.Credentials{Origin: c.Origin, Role: c.Role, AccessKeyID: c.AccessKeyID, Expires: c.Expires}
-	}
-	return pod
-}
 
 func (s *Session) caches() bool { return s.policy.Retention > 0 }
 

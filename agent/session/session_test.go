@@ -24,7 +24,9 @@ func TestTheTableOfStates(t *testing.T) {
 	answer := func(outcome session.Outcome) func() {
 		return func() { s.Answered(s.Sent(scheduler.First, now.Time), outcome, now) }
 	}
-	fail := func(cause report.Cause) func() { return answer(session.Outcome{Failure: &fault.Error{Cause: cause}}) }
+	fail := func(cause report.Cause) func() {
+		return answer(session.Outcome{Failure: fault.New(cause, association.Account{}, "")})
+	}
 	issue := answer(session.Outcome{Credentials: &exchange.Credentials{Origin: association.EKS, AssociationID: "a-1", Lifetime: 6 * time.Hour}})
 	mirror := func(a association.Association) func() {
 		return func() {

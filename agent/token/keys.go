@@ -136,9 +136,7 @@ func (k *Keys) update(ctx context.Context) error {
 func (k *Keys) fetch(ctx context.Context) (*keySet, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	discovery, err := read[struct {
-		Issuer string `json:"issuer"`
-	}](ctx, k.reader, "/.well-known/openid-configuration")
+	issuer, err := ReadIssuer(ctx, k.reader)
 	if err != nil {
 		return nil, err
 	}
@@ -146,10 +144,18 @@ func (k *Keys) fetch(ctx context.Context) (*keySet, error) {
 	if err != nil {
 		return nil, err
 	}
-	if discovery.Issuer == "" || len(keys.Keys) == 0 {
+	if issuer == "" || len(keys.Keys) == 0 {
 		return nil, errors.New("the API server publishes no issuer or no key")
 	}
-	return &keySet{Issuer: discovery.Issuer, Keys: keys}, nil
+	return &keySet{Issuer: issuer, Keys: keys}, nil
+}
+
+// ReadIssuer returns the issuer of the cluster's tokens.
+func ReadIssuer(ctx context.Context, reader Reader) (string, error) {
+	discovery, err := read[struct {
+		Issuer string `json:"issuer"`
+	}](ctx, reader, "/.well-known/openid-configuration")
+	return discovery.Issuer, err
 }
 
 func read[T any](ctx context.Context, reader Reader, path string) (T, error) {

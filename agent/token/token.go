@@ -52,9 +52,7 @@ func (t *Token) CheckExpiry(now time.Time) *fault.Error {
 	if now.Before(t.Expires) {
 		return nil
 	}
-	return fault.New(report.TokenExpired, "the token of service account "+t.Pod.Account.String()+" expired at "+
-		t.Expires.UTC().Format(time.RFC3339)+". The kubelet rotates it: read the file in "+
-		"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE again for each request, and do not mount it with subPath")
+	return fault.New(report.TokenExpired, t.Pod.Account, "it expired at "+t.Expires.UTC().Format(time.RFC3339))
 }
 
 type reference struct {
@@ -89,27 +87,27 @@ func Parse(raw string) (*Token, *fault.Error) {
 }
 
 func parse(raw string) (parsed, *fault.Error) {
-	const fix = ". Send the contents of the file in AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
+	var nobody association.Account
 	var p parsed
 	if len(raw) > MaxBytes {
-		return p, fault.New(report.MalformedToken, "the Authorization header is over the limit of 8 KiB"+fix)
+		return p, fault.New(report.MalformedToken, nobody, "it is over the limit of 8 KiB")
 	}
 	// These are the algorithms that an API server signs with. "none" and HMAC are not among them.
 	signature, err := jose.ParseSignedCompact(raw, []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512})
 	if err != nil || strings.HasSuffix(raw, ".") {
-		return p, fault.New(report.MalformedToken, "the Authorization header is not a signed service account token"+fix)
+		return p, fault.New(report.MalformedToken, nobody, "it is not a signed JWT")
 	}
 	p.signature = signature
 	c := &p.claims
 	if josejson.Unmarshal(signature.UnsafePayloadWithoutVerification(), c) != nil || c.Expiry == nil {
-		return p, fault.New(report.MalformedToken, "the token's claims are unreadable or have no expiry"+fix)
+		return p, fault.New(report.MalformedToken, nobody, "its claims are unreadable or have no expiry")
 	}
 	k := &c.Kubernetes
 	pod := Pod{Account: association.Account{Namespace: k.Namespace, Name: k.ServiceAccount.Name}, Name: k.Pod.Name, UID: k.Pod.UID}
 	if !isName(pod.Account.Namespace) || strings.Contains(pod.Account.Namespace, ".") || !isName(pod.Account.Name) ||
 		!isName(pod.Name) || !isName(pod.UID) || k.Node.Name != "" && !isName(k.Node.Name) ||
 		c.Subject != "system:serviceaccount:"+pod.Account.Namespace+":"+pod.Account.Name {
-		return p, fault.New(report.TokenRejected, "the token is not bound to a pod and its service account"+fix)
+		return p, fault.New(report.TokenRejected, nobody, "it is not bound to a pod and its service account")
 	}
 	p.token = &Token{Raw: raw, Pod: pod, Node: k.Node.Name, Expires: c.Expiry.Time()}
 	return p, nil

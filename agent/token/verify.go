@@ -31,13 +31,13 @@ func (v *Verifier) Verify(ctx context.Context, raw string) (*Token, *fault.Error
 		return nil, refusal
 	}
 	reject := func(cause report.Cause, why string) (*Token, *fault.Error) {
-		return nil, fault.New(cause, "the token that names service account "+p.token.Pod.Account.String()+" "+why)
+		return nil, fault.New(cause, p.token.Pod.Account, "the token that names service account "+p.token.Pod.Account.String()+" "+why)
 	}
 	if !slices.ContainsFunc(v.Audiences, p.claims.Audience.Contains) {
 		return reject(report.TokenRejected, "has the wrong audience. Project it with the audience "+strings.Join(v.Audiences, " or "))
 	}
 	if v.Node != "" && p.token.Node != "" && p.token.Node != v.Node {
-		return reject(report.WrongNode, "is bound to node "+p.token.Node+", and this is "+v.Node+". A pod must ask the agent on its own node")
+		return reject(report.WrongNode, "is bound to node "+p.token.Node+", and this is "+v.Node)
 	}
 
 	keyID := p.signature.Signatures[0].Header.KeyID

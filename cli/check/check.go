@@ -2,15 +2,21 @@
 // Their JSON is an interface for scripts, so fields and causes only ever get added.
 package check
 
-import "fmt"
+import (
+	"fmt"
+
+	"podcreds.io/podcreds/internal/report"
+)
 
 // Level is how a check came out.
 type Level string
 
 // The levels. Only Problem and Unknown reach a verdict.
 const (
-	OK      Level = "ok"
-	Note    Level = "note"
+	OK   Level = "ok"
+	Note Level = "note"
+	// Past is something that went wrong earlier, and is not known to be wrong now.
+	Past    Level = "past"
 	Warning Level = "warning"
 	// Unknown means that something could not be read.
 	Unknown Level = "unknown"
@@ -47,6 +53,7 @@ type Policy struct {
 
 // Statement is one statement of a Policy.
 type Statement struct {
+	Sid       string                       `json:"Sid,omitempty"`
 	Effect    string                       `json:"Effect"`
 	Principal map[string]string            `json:"Principal,omitempty"`
 	Action    []string                     `json:"Action"`
@@ -63,6 +70,12 @@ func Allow(statement Statement) *Policy {
 // New returns a check with no name yet.
 func New(level Level, cause Cause, summary string, details ...string) Check {
 	return Check{Level: level, Cause: cause, Summary: summary, Details: details}
+}
+
+// WrongSettings is the finding about a wrong cluster name or region, which no change in IAM would cure.
+func WrongSettings(cause report.Cause, summary string, details ...string) Check {
+	advice, _ := (&report.Facts{Cause: cause}).Advice()
+	return New(Problem, Cause(cause), summary, details...).With(Fix{Text: advice.Fix + "."})
 }
 
 // With returns the check with more fixes.

@@ -75,7 +75,7 @@ const levelWidth, nameWidth = 9, 14
 
 // Checks adds one row for each check, and then their fixes.
 func (p *Page) Checks(checks []Check) {
-	colours := map[Level]color.Attribute{OK: color.FgGreen, Note: color.Faint, Warning: color.FgYellow, Unknown: color.FgYellow, Problem: color.FgRed}
+	colours := map[Level]color.Attribute{OK: color.FgGreen, Note: color.Faint, Past: color.FgYellow, Warning: color.FgYellow, Unknown: color.FgYellow, Problem: color.FgRed}
 	for _, c := range checks {
 		level := color.New(colours[c.Level]).Sprintf("%-*s", levelWidth, c.Level)
 		fmt.Fprintf(&p.text, "  %s%-*s%s\n", level, nameWidth, c.Name, Printable(c.Summary))

@@ -29,6 +29,7 @@ const (
 )
 
 // Ask returns an agent's view of itself and of one pod. It opens no local port.
+// An agent that holds no credentials for the pod first tries once more to get some.
 func (c *Client) Ask(ctx context.Context, agent *corev1.Pod, pod types.UID) (*report.Agent, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -62,7 +63,7 @@ func (c *Client) ask(ctx context.Context, agent *corev1.Pod, pod types.UID) (*re
 			return nil, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+report.AgentPodPath+url.PathEscape(string(pod)), http.NoBody)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+report.AgentPodPath+url.PathEscape(string(pod))+"?"+report.RecheckQuery, http.NoBody)
 	if err != nil {
 		return nil, err
 	}

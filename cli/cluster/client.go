@@ -180,6 +180,16 @@ func ListNarrow[T kube.Object](ctx context.Context, c *Client, q kube.Query) ([]
 	return all, named(ignoreMissing(err), "list", q.Resource.String(), q.Namespace)
 }
 
+// Names returns the names of a kind's objects, or none if they cannot be listed.
+func (c *Client) Names(ctx context.Context, resource kube.Resource, namespace string) []string {
+	objects, _ := ListNarrow[Object](ctx, c, kube.Query{Resource: resource, Namespace: namespace, MetadataOnly: true})
+	names := make([]string, len(objects))
+	for i, object := range objects {
+		names[i] = object.Metadata.Name
+	}
+	return names
+}
+
 // Serves reports whether the cluster has an API group.
 func (c *Client) Serves(ctx context.Context, group string) bool {
 	_, err := c.narrow.Read(ctx, "/apis/"+group)

@@ -4,8 +4,12 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/report"
 )
 
 // Events returns a pod's Events, oldest first.
@@ -21,18 +25,57 @@ func (c *Client) EventsWhere(ctx context.Context, namespace, selector string) ([
 	return events, err
 }
 
-// NotReady returns the reason that an agent's readiness probe last gave, or else why it does not run.
-func NotReady(agent *corev1.Pod, events []*corev1.Event) string {
-	if waiting := Waiting(agent); waiting != "" {
-		return waiting
-	}
-	for _, event := range slices.Backward(events) {
-		if _, reason, ok := strings.Cut(event.Message, "not ready: "); ok && event.Reason == "Unhealthy" {
-			return strings.TrimSpace(reason)
+// ExchangeOf reads an agent's Event. That of an older agent gives only a cause and a message.
+func ExchangeOf(event *corev1.Event) *report.Exchange {
+	facts, ok := report.FactsOf(event.Annotations)
+	if !ok {
+		if facts = (report.Facts{Cause: report.Cause(event.Reason)}); event.Reason == report.ReasonRecovered {
+			facts.Cause = report.Served
 		}
 	}
-	return "its pod is " + string(agent.Status.Phase) + " and not Ready"
+	return &report.Exchange{Time: event.LastTimestamp.Time, Facts: facts, Message: event.Message}
 }
 
-// StandsBy reports whether a reason from NotReady means that another process holds the port.
-func StandsBy(reason string) bool { return strings.HasPrefix(reason, "standing by") }
+// repeatedWithin is a little over the time after which an agent repeats its Event about a pod that it still refuses.
+const repeatedWithin = 35 * time.Minute
+
+// Outdated says why an exchange may no longer tell what the pod gets, or is empty. Agent may be nil.
+func Outdated(last *report.Exchange, set *association.Set, agent *corev1.Pod, now time.Time) string {
+	current := set.InEffect()
+	otherRole := last.Role != "" && current.Role() != "" &&
+		!association.SameRole(last.Role, current.Spec.RoleARN) && !association.SameRole(last.Role, current.Role())
+	switch {
+	case last.Cause == report.NoAssociation && current.Exists() && current.Origin != association.Expected:
+		return "its service account has an association now"
+	case current.ChangedAt.After(last.Time) || otherRole:
+		return "its association has changed since"
+	case agent != nil && started(agent).After(last.Time):
+		return "its agent has restarted since"
+	case last.Cause != report.Served && now.Sub(last.Time) > repeatedWithin:
+		return "it has not been refused since"
+	}
+	return ""
+}
+
+func started(pod *corev1.Pod) time.Time {
+	for _, status := range pod.Status.ContainerStatuses {
+		if running := status.State.Running; running != nil {
+			return running.StartedAt.Time
+		}
+	}
+	return pod.CreationTimestamp.Time
+}
+
+// NotReady returns the reason that an agent's readiness probe last gave, or else why it does not run. Most reasons have no cause.
+func NotReady(agent *corev1.Pod, events []*corev1.Event) (string, report.Cause) {
+	if waiting := Waiting(agent); waiting != "" {
+		return waiting, ""
+	}
+	for _, event := range slices.Backward(events) {
+		if event.Reason == "Unhealthy" {
+			cause := report.Tagged(event.Message)
+			return strings.TrimSpace(strings.Replace(event.Message, report.Tag(cause), "", 1)), cause
+		}
+	}
+	return "its pod is " + string(agent.Status.Phase) + " and not Ready", ""
+}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/leaderreport"
@@ -19,7 +20,9 @@ import (
 type Install struct {
 	Namespace string
 	Config    Read[*Configuration]
-	Leader    Read[*Leader]
+	// Unregistered is set if the webhook runs but its configuration does not exist.
+	Unregistered bool
+	Leader       Read[*Leader]
 	// Settings are the leader's, or else the defaults.
 	Settings wiring.Settings
 	// Roles is the AWS webhook's ConfigMap, if the webhook uses it.
@@ -81,12 +84,21 @@ func (c *Client) Install(ctx context.Context) *Install {
 	if config := i.Config.Value; config != nil && config.InCluster() {
 		i.Namespace = config.Webhooks[0].ClientConfig.Service.Namespace
 	}
-	i.Namespace = cmp.Or(c.InstallNamespace, i.Namespace, metav1.NamespaceSystem)
-	if i.Absent() {
-		// An uninstall leaves the Lease behind.
-		return i
+	missing := i.Config.Value == nil && i.Config.Err == nil
+	if missing {
+		// Whoever may not list pods everywhere still has the Lease to go by.
+		replicas, _ := List[corev1.Pod](ctx, c, i.Webhooks())
+		if at := slices.IndexFunc(replicas, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }); at >= 0 {
+			i.Namespace, i.Unregistered = replicas[at].Namespace, true
+		}
 	}
-	if i.Leader = Result(c.leader(ctx, i.Namespace)); i.Leader.Value == nil {
+	i.Namespace = cmp.Or(c.InstallNamespace, i.Namespace, metav1.NamespaceSystem)
+	i.Leader = Result(c.leader(ctx, i.Namespace))
+	if i.Unregistered = i.Unregistered || missing && i.Leader.Value != nil && i.Leader.Value.Active(); i.Absent() {
+		// An uninstall leaves the Lease behind, with no holder.
+		i.Leader = Read[*Leader]{}
+	}
+	if i.Leader.Value == nil {
 		return i
 	}
 	i.Settings = i.Leader.Value.Wiring
@@ -113,7 +125,27 @@ func (c *Client) leader(ctx context.Context, namespace string) (*Leader, error) 
 }
 
 // Absent reports that podcreds is known not to be installed.
-func (i *Install) Absent() bool { return i.Config.Value == nil && i.Config.Err == nil }
+func (i *Install) Absent() bool {
+	return i.Config.Value == nil && i.Config.Err == nil && !i.Unregistered
+}
+
+// Reviews reports whether the pods of a namespace reach the webhook, as far as is known.
+func (i *Install) Reviews(namespace *corev1.Namespace) bool {
+	if i.Leader.Value == nil || namespace == nil {
+		return true
+	}
+	selector, err := labels.Parse(i.Leader.Value.NamespaceSelector)
+	return err != nil || selector.Matches(labels.Set(namespace.Labels))
+}
+
+// WrongCluster returns the facts if EKS has told the webhook that its cluster does not exist.
+func (i *Install) WrongCluster() *report.Facts {
+	l := i.Leader.Value
+	if l == nil || !l.Active() || l.Mirror == nil || !l.Mirror.NoSuchCluster {
+		return nil
+	}
+	return &report.Facts{Cause: report.WrongCluster, Cluster: l.ClusterName, Region: cmp.Or(l.Wiring.Region, "its region"), Detail: "EKS says that there is no such cluster"}
+}
 
 // KnowsEKS reports whether an account with no MirroredAssociation has no EKS association.
 func (i *Install) KnowsEKS() bool {

@@ -25,7 +25,7 @@ func View(pod *corev1.Pod) (*wiring.Pod, error) {
 	data, err := json.Marshal(struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Spec     *corev1.PodSpec   `json:"spec"`
-	}{metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels, Annotations: pod.Annotations}, &pod.Spec})
+	}{metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels, Annotations: pod.Annotations, OwnerReferences: pod.OwnerReferences}, &pod.Spec})
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
 	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/internal/eviction"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
@@ -48,6 +49,11 @@ func (e *evidence) admission() (check.Check, bool) {
 func (e *evidence) forecast() (check.Check, bool) {
 	rule := e.rule()
 	if result, found := e.agentless(rule == wiring.RuleIRSA || e.usesIRSA() || rule == wiring.RuleEKS && e.facts.Account.Role != ""); found {
+		return result, true
+	}
+	if result, found := e.unreviewed(); found && rule != wiring.RuleNone && rule != wiring.RuleSkipped {
+		// On EKS the managed webhook may still wire it.
+		result.Level = check.Unknown
 		return result, true
 	}
 	switch {
@@ -106,13 +112,30 @@ func (e *evidence) unwired() []string {
 	return slices.DeleteFunc(e.settings.Unable(e.view), func(name string) bool { return e.Container != "" && name != e.Container })
 }
 
-// missed explains why a rule that applies now left no mark on the pod.
+// unreviewed reports what keeps every pod of the namespace from the webhook.
+func (e *evidence) unreviewed() (check.Check, bool) {
+	switch {
+	case e.install.Unregistered:
+		return check.New(check.Problem, ConfigurationMissing, "the MutatingWebhookConfiguration podcreds has been deleted, so no pod reaches the webhook").
+			With(check.Fix{Text: "Apply the chart again, with helm upgrade or a sync."}), true
+	case !e.install.Reviews(e.namespace):
+		return check.New(check.Problem, NamespaceExcluded, "pods in namespace "+e.name.Namespace+" never reach the webhook").
+			With(check.Fix{Text: "Make the namespace match the webhook's selector, " + e.install.Leader.Value.NamespaceSelector + ", or change that in the chart."}), true
+	}
+	return check.Check{}, false
+}
+
+// missed explains why a rule that applies now left no mark on the pod. It blames the webhook only where the times leave no other cause.
 func (e *evidence) missed(rule wiring.Rule) check.Check {
+	if result, found := e.unreviewed(); found {
+		return result.With(e.recreate("Then"))
+	}
 	created, config := e.pod.CreationTimestamp.Time, e.install.Config.Value
-	result := check.New(check.Problem, WebhookMissed, "admitted while the webhook was down, slow or unreachable")
+	result := check.New(check.Problem, WebhookMissed, "admitted while the webhook was down, slow, unreachable or unable to ask EKS")
+	byAssociation := rule != wiring.RuleIRSA && rule != wiring.RuleLateBinding
 	switch since := e.associatedSince(); {
-	case since.After(created) && rule != wiring.RuleIRSA:
-		result = check.New(check.Problem, AdmittedBeforeAssociation, "admitted "+check.Span(since.Sub(created))+" before its association was created").With(check.Fix{
+	case byAssociation && since.After(created):
+		result = check.New(check.Problem, AdmittedBeforeAssociation, "created before its association, which came "+check.Span(since.Sub(created))+" later").With(check.Fix{
 			Text:    "With late binding, pods may come first. In most SDKs they can then no longer use the node's role:",
 			Command: e.kubectl("label", "serviceaccount", e.name.Name, wiring.LateBindingLabel+"=true"),
 		})
@@ -121,23 +144,51 @@ func (e *evidence) missed(rule wiring.Rule) check.Check {
 			With(check.Fix{Text: "Install podcreds first."})
 	case config != nil && config.Metadata.CreationTimestamp.After(created):
 		result = check.New(check.Problem, AdmittedBeforeInstall, "admitted before podcreds was installed")
-	case rule == wiring.RuleIRSA || rule == wiring.RuleLateBinding:
-		result.Summary += ", or before the label or annotation was set"
-	case e.view.Stamp().Rule != "":
-		result.Summary = "admitted while the webhook could not see its association"
+	case !byAssociation:
+		result = check.New(check.Problem, NotWired, "created before the label or annotation was set, or while the webhook was away")
+	case since.IsZero() || since.Equal(created) || config == nil:
+		result = check.New(check.Problem, NotWired, "created before its association or before podcreds, or while the webhook was away")
 	}
 	result.Details = []string{"A new pod would fall under " + ruleText(rule) + "."}
 	if e.usesIRSA() {
 		result.Details = append(result.Details, "This one has IRSA variables instead, so it may be using another role.")
 	}
+	result.Details = append(result.Details, e.repair(rule))
 	result.Fixes = append(e.readmit(), result.Fixes...)
 	return result
 }
 
+// repair says whether the webhook will replace the pod.
+func (e *evidence) repair(rule wiring.Rule) string {
+	leader := e.install.Leader.Value
+	switch {
+	case !eviction.IsMissed(rule) || e.install.Absent():
+		return "Repair does not replace it."
+	case leader == nil || !leader.Active():
+		return "Whether repair will replace it is not known."
+	case leader.Revision == 0:
+		return "Whether repair will replace it is not known, since the webhook is older than this CLI."
+	}
+	policy := eviction.Policy{Enabled: leader.Repair}
+	if slices.Contains(leader.RepairAccounts, e.name.String()) {
+		policy.Accounts = []association.Account{e.name}
+	}
+	// Repair writes its Event when it finds the pod.
+	found := e.now
+	if event := e.lastEvent(cluster.SaysUnwired); event != nil {
+		found = event.LastTimestamp.Time
+	}
+	restarted := slices.ContainsFunc(slices.Concat(e.pod.Status.InitContainerStatuses, e.pod.Status.ContainerStatuses), func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 })
+	return "Repair: " + policy.Judge(eviction.Pod{
+		Account: e.name, Controller: e.view.Controller, Failing: restarted && !cluster.Ready(e.pod), Young: found.Sub(e.pod.CreationTimestamp.Time) < eviction.YoungFor,
+		LateBound: e.settings.Decide(e.view, e.facts).LateBound, AvoidsDisruption: e.view.AvoidsDisruption(), Repair: e.view.Repair(),
+	}, &e.facts).Sentence()
+}
+
+// associatedSince is zero for an EKS association that has not been described.
 func (e *evidence) associatedSince() time.Time {
 	current := e.set.InEffect()
 	if current.Origin == association.EKS {
-		// The zero time, for one that has not been described, blames no order.
 		return e.mirrored.Spec.CreatedAt
 	}
 	return current.ChangedAt

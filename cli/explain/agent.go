@@ -5,6 +5,7 @@ import (
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/internal/report"
 )
 
 // agentLink says whether an agent serves the pod's node.
@@ -17,8 +18,6 @@ func (e *evidence) agentLink() (check.Check, bool) {
 		return check.New(check.Unknown, OtherAgent, "node "+node+" is in Auto Mode, whose own agent podcreds cannot ask"), false
 	case !e.agentsKnown:
 		return check.New(check.Note, "", "not known: "+e.noLiveView.Error()), true
-	case cluster.Finished(e.pod):
-		return check.New(check.Note, "", "the pod has ended, so its agent has forgotten it"), true
 	case e.agent == nil && e.awsAgent != nil && cluster.Ready(e.awsAgent):
 		return check.New(check.Unknown, OtherAgent, "AWS's agent serves node "+node+", and podcreds cannot ask it").With(check.Fix{
 			Text: "Read its log:", Command: e.Command.Kubectl("-n", e.awsAgent.Namespace, "logs", e.awsAgent.Name),
@@ -29,15 +28,23 @@ func (e *evidence) agentLink() (check.Check, bool) {
 
 	name := "agent " + e.agent.Name + " on node " + node
 	var reason string
+	var cause report.Cause
 	switch {
-	case e.live != nil:
+	case e.live == nil && !cluster.Ready(e.agent):
+		reason, cause = cluster.NotReady(e.agent, e.agentEvents)
+	case e.live == nil:
+	case e.live.Settings != nil:
+		reason, cause = e.live.NotReady, e.live.Settings.Cause
+	case e.live.Standby:
+		reason, cause = e.live.NotReady, report.Standby
+	default:
 		reason = e.live.NotReady
-	case !cluster.Ready(e.agent):
-		reason = cluster.NotReady(e.agent, e.agentEvents)
 	}
 	switch {
-	case e.live != nil && e.live.Standby || cluster.StandsBy(reason):
+	case cause == report.Standby:
 		return e.standby(name, reason), false
+	case cause == report.WrongCluster || cause == report.WrongRegion:
+		return check.WrongSettings(cause, name+" has wrong settings", reason), false
 	case reason != "":
 		return check.New(check.Problem, AgentNotReady, name+" does not serve", reason).With(
 			check.Fix{Text: "See its state:", Command: e.Command.Kubectl("-n", e.agent.Namespace, "describe", "pod", e.agent.Name)},

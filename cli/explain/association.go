@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/cli/check"
+	"podcreds.io/podcreds/cli/cluster"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
@@ -19,8 +20,12 @@ import (
 
 // association says which role the account has. AWS's answer outranks the mirror, which may lag.
 func (e *evidence) association() (check.Check, bool) {
-	current, cause := e.set.InEffect(), e.lastCause()
-	switch {
+	current, cause := e.set.InEffect(), e.presentCause()
+	switch wrong := e.install.WrongCluster(); {
+	case wrong != nil && e.credentials == nil && !current.Exists():
+		return check.WrongSettings(wrong.Cause, wrong.Describe()), true
+	case e.credentials != nil && !current.Exists() && e.live.Pod.Stale:
+		return check.New(check.Note, "", "it has been deleted or changed"), true
 	case current.Origin == association.Expected && e.credentials == nil:
 		return check.New(check.Problem, AssociationPending, "EKS does not list the association that "+current.Source+" announces",
 			"It counts for another "+check.Span(current.ExpiresAt.Sub(e.now))+".").
@@ -33,9 +38,9 @@ func (e *evidence) association() (check.Check, bool) {
 		return check.New(check.OK, "", "one exists, as AWS's answer shows"), true
 	case cause == report.NoAssociation || e.associationsKnown():
 		return e.none(), true
-	case e.wired() && e.pod.UID != "":
+	case e.wired() && e.pod.UID != "" && !cluster.Finished(e.pod):
 		return check.New(check.Note, "", "not known: "+e.whyUnknown()), true
-	case e.pod.UID == "":
+	case e.pod.UID == "" || cluster.Finished(e.pod):
 		return check.New(check.Unknown, NoLiveView, "not known: "+e.whyUnknown()), true
 	}
 	return check.New(check.Problem, NotWired, "the pod is not wired, so its account had no association or the webhook missed it",
@@ -47,6 +52,8 @@ func (e *evidence) whyUnknown() string {
 	switch {
 	case !e.set.MirroredKnown || !e.set.DeclaredKnown:
 		return "the association objects cannot be read"
+	case e.aheadOfMirror():
+		return "EKS had one when the pod was admitted, and the mirror does not show it yet"
 	case e.install.Absent():
 		return "podcreds is not installed, so nothing mirrors EKS's associations"
 	}
@@ -81,6 +88,9 @@ func (e *evidence) none() check.Check {
 	if e.lastCause() == report.NoAssociation {
 		result.Details = append(result.Details, "The pod was refused "+e.when())
 	}
+	if result.Details = append(result.Details, e.holds()...); e.install.KnowsEKS() && e.install.Leader.Value.Mirror != nil && e.presentCause() == "" {
+		result.Details = append(result.Details, "EKS's associations were last listed "+e.ago(e.install.Leader.Value.Mirror.ListedAt)+".")
+	}
 	if rule := e.view.Stamp().Rule; rule == wiring.RuleEKS || rule == wiring.RuleDeclared {
 		result.Details = append(result.Details, "It had one at admission. Credentials that its SDK already holds stay valid until they expire.")
 	}
@@ -94,12 +104,14 @@ func (e *evidence) none() check.Check {
 		result.Details = append(result.Details, "An association serves one account in one namespace, and cannot be moved.")
 	}
 	if len(accounts) > 0 {
-		result.Details = append(result.Details, "Accounts here that have one, in case serviceAccountName is wrong: "+few(accounts)+".")
+		result.Details = append(result.Details, "The nearest name here that has one, in case either is misspelt: "+nearest(e.name.Name, accounts)+".")
 	}
 	result = result.With(e.create("Create")...)
 	switch {
 	case e.pod.UID == "":
 		return result
+	case cluster.Finished(e.pod):
+		return result.With(e.recreate("Then"))
 	case e.wired():
 		return result.With(check.Fix{Text: "The pod is wired, so it gets credentials at its next request, with no restart."})
 	}
@@ -132,25 +144,31 @@ func few(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-var namedCluster = regexp.MustCompile(`--cluster-name (\w[\w-]*) `)
+// nearest returns the name that the fewest edits turn into the one typed. Names must not be empty.
+func nearest(typed string, names []string) string {
+	return slices.MinFunc(names, func(a, b string) int {
+		return cmp.Compare(levenshtein.ComputeDistance(typed, a), levenshtein.ComputeDistance(typed, b))
+	})
+}
 
-// clusterName is empty off EKS. A user who cannot read the webhook's report finds it in the agent's message.
+// clusterName is empty off EKS. A user who cannot read the webhook's report finds it among the agent's facts.
 func (e *evidence) clusterName() (name string, known bool) {
 	if leader := e.install.Leader.Value; leader != nil {
 		return leader.ClusterName, true
 	}
-	if e.lastCause() != report.NoAssociation {
+	if e.lastCause() != report.NoAssociation || e.last.Account != e.name {
 		return "CLUSTER_NAME", false
 	}
-	if match := namedCluster.FindStringSubmatch(e.last.Message); match != nil {
-		return match[1], true
-	}
-	return "", true
+	return e.last.Cluster, true
 }
 
 func (e *evidence) create(lead string) []check.Fix {
 	name, known := e.clusterName()
-	onEKS := check.Fix{Text: lead + " an association:", Command: check.CreateAssociation(e.settings.Region, name, e.name.Namespace, e.name.Name)}
+	region := e.settings.Region
+	if e.last != nil {
+		region = cmp.Or(region, e.last.Region)
+	}
+	onEKS := check.Fix{Text: lead + " an association:", Command: check.CreateAssociation(region, name, e.name.Namespace, e.name.Name)}
 	manifest := fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":%q},"spec":{"roleArn":"ROLE_ARN"}}`,
 		association.APIVersion, association.DeclaredKind, e.name.Name)
 	elsewhere := check.Fix{Text: lead + " an Association:", Command: check.Shell("echo", manifest) + " | " + e.kubectl("create", "-f", "-")}

@@ -9,6 +9,7 @@ import (
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/cli/inventory"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
@@ -30,7 +31,8 @@ type evidence struct {
 	containers []wiring.Status
 	events     []*corev1.Event
 
-	node *corev1.Node
+	namespace *corev1.Namespace
+	node      *corev1.Node
 	// agentsKnown means that a nil agent is none.
 	agentsKnown     bool
 	agent, awsAgent *corev1.Pod
@@ -42,6 +44,8 @@ type evidence struct {
 	// These come from live, or else from events.
 	credentials *report.Credentials
 	last        *report.Exchange
+	// outdated says why last may no longer hold, or is empty.
+	outdated string
 
 	// These are read only when the diagnosis needs them.
 	issuer       string
@@ -88,29 +92,49 @@ func (e *evidence) inspect() {
 			}
 		}
 	}
-	e.containers = slices.DeleteFunc(e.settings.Inspect(e.view), func(c wiring.Status) bool {
-		if e.Container != "" {
-			return c.Container != e.Container
-		}
-		return c.Init && c.Container == wiring.GateContainer
-	})
+	e.containers = inventory.Containers(&e.settings, e.view)
+	if e.Container != "" {
+		e.containers = slices.DeleteFunc(e.settings.Inspect(e.view), func(c wiring.Status) bool { return c.Container != e.Container })
+	}
 }
 
 // recall takes the agent's knowledge of the pod from its live view, or from its newest Event.
 func (e *evidence) recall() {
-	if e.live != nil && e.live.Pod != nil {
+	var served time.Time
+	if e.asked() {
 		e.credentials, e.last = e.live.Pod.Credentials, e.live.Pod.Last
+		if given := e.live.Pod.Delivered; given != nil {
+			served = given.At
+		} else if e.last != nil && e.live.Revision == 0 {
+			served = e.last.Time
+		}
 	}
-	event := e.lastEvent(func(event *corev1.Event) bool { return event.Source.Component == report.AgentComponent })
 	// A request with an expired token leads to no exchange, so only its Event tells.
-	if event == nil || e.last != nil && (event.Reason != string(report.TokenExpired) || event.LastTimestamp.Time.Before(e.last.Time)) {
-		return
+	event := e.lastEvent(func(event *corev1.Event) bool { return event.Source.Component == report.AgentComponent })
+	fromEvent := event != nil && (e.last == nil || event.Reason == string(report.TokenExpired) && !event.LastTimestamp.Time.Before(served))
+	if fromEvent {
+		e.last = cluster.ExchangeOf(event)
 	}
-	message, id, _ := strings.Cut(event.Message, " (AWS request id ")
-	e.last = &report.Exchange{Time: event.LastTimestamp.Time, Cause: report.Cause(event.Reason), Message: message, RequestID: strings.TrimSuffix(id, ")")}
-	if event.Reason == report.ReasonRecovered {
-		e.last.Cause = report.Served
+	switch {
+	case e.last != nil && e.credentials == nil && e.agentLags():
+		e.outdated = "the agent has not seen the latest change to its association"
+	case e.last == nil, e.asked() && !fromEvent && (e.live.Pod.Rechecked || e.credentials != nil):
+	case cluster.Finished(e.pod):
+		e.outdated = "the pod has finished"
+	case e.live != nil && e.live.StartedAt.After(e.last.Time.Add(time.Second)):
+		e.outdated = "its agent has restarted since"
+	case e.asked() && !fromEvent && e.live.Revision > 0:
+		e.outdated = "AWS has not answered a new try yet"
+	default:
+		e.outdated = cluster.Outdated(e.last, &e.set, e.agent, e.now)
 	}
+}
+
+// agentLags reports that the agent goes by another association than the one that the CLI has read.
+func (e *evidence) agentLags() bool {
+	current := e.set.InEffect()
+	return e.asked() && e.live.Pod.Expected != nil && e.set.MirroredKnown && e.set.DeclaredKnown &&
+		*e.live.Pod.Expected != report.Expected{Origin: current.Origin, Role: current.Role()}
 }
 
 func (e *evidence) lastEvent(match func(*corev1.Event) bool) *corev1.Event {
@@ -129,6 +153,14 @@ func (e *evidence) lastCause() report.Cause {
 	return e.last.Cause
 }
 
+// presentCause leaves out what may no longer hold.
+func (e *evidence) presentCause() report.Cause {
+	if e.outdated != "" {
+		return ""
+	}
+	return e.lastCause()
+}
+
 func (e *evidence) wired() bool {
 	return slices.ContainsFunc(e.containers, func(c wiring.Status) bool { return c.Wired })
 }
@@ -140,9 +172,23 @@ func (e *evidence) usesIRSA() bool {
 func (e *evidence) rule() wiring.Rule { return e.settings.Decide(e.view, e.facts).Rule }
 
 // associationsKnown means that an association which was not found does not exist.
-func (e *evidence) associationsKnown() bool { return !e.facts.EKSUnknown && e.set.DeclaredKnown }
+func (e *evidence) associationsKnown() bool {
+	return !e.facts.EKSUnknown && e.set.DeclaredKnown && !e.aheadOfMirror()
+}
+
+// aheadOfMirror reports that admission found an EKS association which the mirror has had no time to list.
+func (e *evidence) aheadOfMirror() bool {
+	const longestListing = time.Minute
+	leader := e.install.Leader.Value
+	return e.view.Stamp().Rule == wiring.RuleEKS && !e.set.Sources().EKS && leader != nil && leader.Mirror != nil &&
+		leader.Mirror.ListedAt.Sub(e.pod.CreationTimestamp.Time) < longestListing
+}
 
 func (e *evidence) ago(t time.Time) string { return check.Span(e.now.Sub(t)) + " ago" }
+
+func (e *evidence) at(t time.Time) string {
+	return e.ago(t) + " (" + t.UTC().Format(time.RFC3339) + ")"
+}
 
 // kubectl returns a command in the pod's namespace.
 func (e *evidence) kubectl(words ...string) check.Command {

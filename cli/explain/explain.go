@@ -13,6 +13,7 @@ import (
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/cli/inventory"
 	"podcreds.io/podcreds/internal/report"
 	"podcreds.io/podcreds/internal/wiring"
 )
@@ -25,21 +26,24 @@ const (
 	WebhookMissed             check.Cause = "WebhookMissed"
 	AdmittedBeforeAssociation check.Cause = "AdmittedBeforeAssociation"
 	AdmittedBeforeInstall     check.Cause = "AdmittedBeforeInstall"
+	ConfigurationMissing      check.Cause = "ConfigurationMissing"
+	NamespaceExcluded         check.Cause = "NamespaceExcluded"
 	NotWired                  check.Cause = "NotWired"
 	OptedOut                  check.Cause = "OptedOut"
-	ShadowedByKeys            check.Cause = "ShadowedByKeys"
-	ShadowedByIRSA            check.Cause = "ShadowedByIRSA"
+	ShadowedByKeys                        = inventory.ShadowedByKeys
+	ShadowedByIRSA                        = inventory.ShadowedByIRSA
 	NoServiceAccount          check.Cause = "NoServiceAccount"
 	AssociationElsewhere      check.Cause = "AssociationElsewhere"
 	AssociationPending        check.Cause = "AssociationPending"
 	AssociationInvalid        check.Cause = "AssociationInvalid"
 	NotStarted                check.Cause = "NotStarted"
 	NoAgent                   check.Cause = "NoAgent"
-	AgentStandby              check.Cause = "AgentStandby"
+	AgentStandby                          = check.Cause(report.Standby)
 	AgentNotReady             check.Cause = "AgentNotReady"
 	OtherAgent                check.Cause = "OtherAgent"
 	NoRequest                 check.Cause = "NoRequest"
 	CredentialsHeld           check.Cause = "CredentialsHeld"
+	ChangePending             check.Cause = "ChangePending"
 	NoLiveView                check.Cause = "NoLiveView"
 )
 
@@ -74,7 +78,11 @@ type Pod struct {
 	Cause          check.Cause   `json:"cause,omitempty"`
 	Chain          []check.Check `json:"chain"`
 
+	// Role is what the pod's next request gets. It is set only if the agent has said so, and the verdict is ok.
+	Role string `json:"role,omitempty"`
+	// Credentials are the agent's, and Held those that the pod was last given.
 	Credentials  *report.Credentials `json:"credentials,omitempty"`
+	Held         *report.Delivered   `json:"held,omitempty"`
 	LastExchange *report.Exchange    `json:"lastExchange,omitempty"`
 	// Unread says what could not be read, and why.
 	Unread []string `json:"unread,omitempty"`
@@ -128,8 +136,10 @@ func (e *evidence) diagnose() Pod {
 	links := []link{{"admission", e.admission}, {"wiring", e.wiring}, {"association", e.association}, {"agent", e.agentLink}, {"exchange", e.exchange}}
 	if e.pod.UID == "" {
 		links = []link{{"admission", e.forecast}, {"association", e.association}}
+	} else if cluster.Finished(e.pod) {
+		links = []link{{"finished", e.ended}, {"admission", e.forecast}, {"association", e.association}}
 	}
-	p := Pod{Name: e.pod.Name, ServiceAccount: e.name.Name, Node: e.pod.Spec.NodeName, Credentials: e.credentials, LastExchange: e.last, Unread: e.unread}
+	p := Pod{Name: e.pod.Name, ServiceAccount: e.name.Name, Node: e.pod.Spec.NodeName, Credentials: e.credentials, Held: e.held(), LastExchange: e.last, Unread: e.unread}
 	for _, l := range links {
 		result, more := l.judge()
 		result.Name = l.name
@@ -139,7 +149,9 @@ func (e *evidence) diagnose() Pod {
 		}
 	}
 	verdict := check.Verdict(p.Chain)
-	p.Verdict, p.Cause = verdict.Level, verdict.Cause
+	if p.Verdict, p.Cause = verdict.Level, verdict.Cause; p.Verdict == check.OK && e.credentials != nil && p.Chain[len(p.Chain)-1].Name == "exchange" {
+		p.Role = e.credentials.Role
+	}
 	return p
 }
 

@@ -55,11 +55,11 @@ func (g *gatherer) gather(ctx context.Context, pod *corev1.Pod, now time.Time) (
 		return nil, fmt.Errorf("%s has no container %q", cmp.Or(pod.Name, "the template"), e.Container)
 	}
 	e.accountEvidence = g.account(ctx, association.Account{Namespace: pod.Namespace, Name: view.ServiceAccount}, now)
-	namespace, err := g.namespace()
+	e.namespace, err = g.namespace()
 	for _, err := range slices.Concat(e.errs, []error{err, e.install.Leader.Err, e.install.RolesErr}) {
 		e.note(err)
 	}
-	e.facts = e.install.Facts(e.name, e.account, namespace, e.set)
+	e.facts = e.install.Facts(e.name, e.account, e.namespace, e.set)
 	if pod.UID == "" {
 		return e, nil
 	}
@@ -69,7 +69,7 @@ func (g *gatherer) gather(ctx context.Context, pod *corev1.Pod, now time.Time) (
 	if pod.Spec.NodeName != "" {
 		e.node, err = cluster.Get[corev1.Node](ctx, g.client, "nodes", "", pod.Spec.NodeName)
 		e.note(err)
-		if e.wired() {
+		if e.wired() && !cluster.Finished(pod) {
 			g.askAgent(ctx, e)
 		}
 	}

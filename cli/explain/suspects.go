@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"podcreds.io/podcreds/cli/check"
+	"podcreds.io/podcreds/cli/inventory"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
@@ -112,8 +113,8 @@ func (e *evidence) hiddenVariables() []check.Fix {
 		if i < 0 {
 			continue
 		}
-		if slices.Contains(e.containers[i].ShadowedBy, profileVariable) {
-			fixes = append(fixes, check.Fix{Cause: OtherCredentials, Text: "container " + c.Name + " sets " + profileVariable + ". Credentials in that profile come before the agent."})
+		if slices.Contains(e.containers[i].ShadowedBy, inventory.ProfileVariable) {
+			fixes = append(fixes, check.Fix{Cause: OtherCredentials, Text: "container " + c.Name + " sets " + inventory.ProfileVariable + ". Credentials in that profile come before the agent."})
 		}
 		var sources []string
 		for _, from := range c.EnvFrom {

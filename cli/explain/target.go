@@ -94,7 +94,7 @@ func (t Target) pods(ctx context.Context, c *cluster.Client) (pods []*corev1.Pod
 	case "pod":
 		pod, err := cluster.Get[corev1.Pod](ctx, c, "pods", t.Namespace, t.Name)
 		if pod == nil {
-			return nil, t.missing(err)
+			return nil, t.missing(ctx, c, err)
 		}
 		return []*corev1.Pod{pod}, nil
 	case "serviceaccount":
@@ -112,9 +112,13 @@ func (t Target) pods(ctx context.Context, c *cluster.Client) (pods []*corev1.Pod
 	return current(pods), nil
 }
 
-func (t Target) missing(err error) error {
-	if err == nil {
-		err = fmt.Errorf("there is no %s %s in namespace %s", t.Kind.Name, t.Name, t.Namespace)
+func (t Target) missing(ctx context.Context, c *cluster.Client, err error) error {
+	if err != nil {
+		return err
+	}
+	err = fmt.Errorf("there is no %s %s in namespace %s", t.Kind.Name, t.Name, t.Namespace)
+	if names := c.Names(ctx, t.Kind.Resource, t.Namespace); len(names) > 0 {
+		return fmt.Errorf("%w. The nearest name is %s", err, nearest(t.Name, names))
 	}
 	return err
 }
@@ -123,7 +127,7 @@ func (t Target) accountPods(ctx context.Context, c *cluster.Client) (*corev1.Pod
 	pods, err := cluster.List[corev1.Pod](ctx, c, cluster.Query{Resource: "pods", Namespace: t.Namespace, Fields: []string{"spec.serviceAccountName=" + t.Name}})
 	if err == nil && len(pods) == 0 {
 		if account, err := cluster.Get[corev1.ServiceAccount](ctx, c, "serviceaccounts", t.Namespace, t.Name); account == nil {
-			return nil, nil, t.missing(err)
+			return nil, nil, t.missing(ctx, c, err)
 		}
 	}
 	return &corev1.PodTemplateSpec{Spec: corev1.PodSpec{ServiceAccountName: t.Name, Containers: []corev1.Container{{Name: "any"}}}}, pods, err
@@ -132,7 +136,7 @@ func (t Target) accountPods(ctx context.Context, c *cluster.Client) (*corev1.Pod
 func (t Target) workloadPods(ctx context.Context, c *cluster.Client) (*corev1.PodTemplateSpec, []*corev1.Pod, error) {
 	w, err := cluster.GetNarrow[workload](ctx, c, t.Kind.Resource, t.Key)
 	if w == nil {
-		return nil, nil, t.missing(err)
+		return nil, nil, t.missing(ctx, c, err)
 	}
 	query := cluster.Query{Resource: "pods", Namespace: t.Namespace}
 	if w.Spec.JobTemplate == nil {

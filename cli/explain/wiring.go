@@ -7,11 +7,9 @@ import (
 	"strings"
 
 	"podcreds.io/podcreds/cli/check"
+	"podcreds.io/podcreds/cli/inventory"
 	"podcreds.io/podcreds/internal/wiring"
 )
-
-// profileVariable shadows the agent only if the profile holds credentials, which cannot be seen from outside.
-const profileVariable = "AWS_PROFILE"
 
 // wiring says how each container gets credentials.
 func (e *evidence) wiring() (check.Check, bool) {
@@ -39,14 +37,11 @@ func (e *evidence) judgeWiring() (check.Check, bool) {
 	}
 
 	for _, c := range e.containers {
-		keys := slices.DeleteFunc(slices.Clone(c.ShadowedBy), func(name string) bool {
-			return name == profileVariable || name == wiring.EnvRoleARN || name == wiring.EnvWebIdentityFile
-		})
-		switch {
-		case len(keys) > 0 && (c.Wired || c.WebIdentity):
-			return check.New(check.Problem, ShadowedByKeys, "SDKs in container "+c.Container+" use "+strings.Join(keys, " and ")+" and never ask for the account's role").
+		switch inventory.Shadowed(c, onlyIRSA) {
+		case ShadowedByKeys:
+			return check.New(check.Problem, ShadowedByKeys, "SDKs in container "+c.Container+" use "+strings.Join(inventory.Keys(c), " and ")+" and never ask for the account's role").
 				With(check.Fix{Text: "Remove the static credentials from the container's env in the pod's manifest or template."}, e.recreate("Then")), false
-		case c.Wired && c.WebIdentity && !onlyIRSA:
+		case ShadowedByIRSA:
 			return e.shadowedByIRSA(c), false
 		}
 	}

@@ -1,47 +1,52 @@
 package status
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/internal/report"
 )
 
-func byNode(pods []*corev1.Pod) map[string][]*corev1.Pod {
-	grouped := map[string][]*corev1.Pod{}
-	for _, pod := range pods {
-		grouped[pod.Spec.NodeName] = append(grouped[pod.Spec.NodeName], pod)
+// settings looks at every agent, since a rollout that has stalled leaves the old ones serving.
+func (s *state) settings() check.Check {
+	for _, agent := range s.nodes.Agents {
+		reason, cause := cluster.NotReady(agent, s.probeEvents[agent.Name])
+		if !cluster.Ready(agent) && (cause == report.WrongCluster || cause == report.WrongRegion) {
+			return check.WrongSettings(cause, "agent "+agent.Name+" has wrong settings", reason)
+		}
 	}
-	return grouped
+	if wrong := s.Install.WrongCluster(); wrong != nil {
+		return check.WrongSettings(wrong.Cause, wrong.Describe())
+	}
+	return check.New(check.OK, "", "nothing reports a wrong cluster name or region")
 }
 
 // agentsCheck counts the nodes that can run an agent. Where AWS's serves, pods lose nothing yet.
 func (s *state) agentsCheck(r *Report) check.Check {
-	if err := errors.Join(s.nodes.Err, s.agents.Err); err != nil {
-		return unreadable(err)
+	if s.nodes.Err != nil {
+		return unreadable(s.nodes.Err)
 	}
-	ours, theirs := byNode(s.agents.Value), byNode(ready(s.awsAgents.Value))
 	var eligible, others int
-	for _, n := range s.nodes.Value {
-		if slices.Contains([]string{cluster.AutoMode, cluster.Fargate, cluster.Windows}, n.computeType) {
+	for _, name := range slices.Sorted(maps.Keys(s.nodes.ByName)) {
+		n := s.nodes.ByName[name]
+		if slices.Contains([]string{cluster.AutoMode, cluster.Fargate, cluster.Windows}, n.ComputeType) {
 			others++
 			continue
 		}
 		eligible++
-		unserved := Node{Name: n.name, Reason: "no agent pod", WiredPods: s.wiredOn[n.name], AWSAgent: len(theirs[n.name]) > 0}
-		switch agent := cluster.Serving(ours[n.name]); {
+		unserved := Node{Name: name, Reason: "no agent pod", WiredPods: s.wiredOn[name], AWSAgent: n.AWSAgent}
+		switch agent := cluster.Serving(n.Agents); {
 		case agent != nil && cluster.Ready(agent):
 			continue
 		case agent != nil:
-			unserved.Reason = cluster.NotReady(agent, s.probeEvents[agent.Name])
+			unserved.Reason, _ = cluster.NotReady(agent, s.probeEvents[agent.Name])
 		}
 		if unserved.AWSAgent {
 			unserved.Reason = "AWS's agent serves instead; " + unserved.Reason
-		} else if !n.ready {
+		} else if !n.Ready {
 			unserved.Reason = "the node is not Ready; " + unserved.Reason
 		}
 		r.UnservedNodes = append(r.UnservedNodes, unserved)
@@ -54,7 +59,7 @@ func (s *state) agentsCheck(r *Report) check.Check {
 	switch {
 	case slices.ContainsFunc(r.UnservedNodes, func(n Node) bool { return !n.AWSAgent }):
 		result.Level, result.Cause = check.Problem, NodesUnserved
-		return result.With(check.Fix{Text: "Look at the agents of the nodes below:", Command: s.kubectl("get", "pods", "-l", s.install.Agents().Labels, "-o", "wide")})
+		return result.With(check.Fix{Text: "Look at the agents of the nodes below:", Command: s.kubectl("get", "pods", "-l", s.Install.Agents().Labels, "-o", "wide")})
 	case len(r.UnservedNodes) > 0:
 		result.Level, result.Cause = check.Warning, NodesUnserved
 		result.Summary += "; AWS's agent serves the rest"

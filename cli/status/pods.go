@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"podcreds.io/podcreds/cli/check"
-	"podcreds.io/podcreds/internal/association"
+	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/cli/inventory"
 	"podcreds.io/podcreds/internal/wiring"
 )
 
@@ -19,8 +20,8 @@ const (
 // tally counts pods by workload.
 type tally map[Workload]int
 
-func (t tally) add(p pod, detail string) {
-	t[Workload{Namespace: p.view.Namespace, Name: p.workload, ServiceAccount: p.view.ServiceAccount, Detail: detail}]++
+func (t tally) add(p *inventory.Pod, detail string) {
+	t[Workload{Namespace: p.Namespace, Name: p.Workload, ServiceAccount: p.ServiceAccount, Detail: detail}]++
 }
 
 func (t tally) sorted() []Workload {
@@ -37,16 +38,28 @@ func (t tally) sorted() []Workload {
 
 // sortPods fills in the report's lists. Those that need facts stay empty if some could not be read.
 func (s *state) sortPods(r *Report) {
-	unwired, dependents, changed := tally{}, tally{}, tally{}
+	unwired, shadowed, stranded, dependents, changed := tally{}, tally{}, tally{}, tally{}, tally{}
 	s.wiredOn = map[string]int{}
-	settings := &s.install.Settings
+	settings := &s.Install.Settings
 	everywhere := *settings
 	everywhere.LateBinding = wiring.All
-	for _, p := range s.pods.Value {
-		statuses, stamp := settings.Inspect(p.view), p.view.Stamp()
+	for _, p := range s.Pods.Value {
+		statuses, stamp := settings.Inspect(p.Pod), p.Stamp()
 		wired := slices.ContainsFunc(statuses, func(c wiring.Status) bool { return c.Wired })
 		if wired {
-			s.wiredOn[p.node]++
+			s.wiredOn[p.Node]++
+		}
+		node := s.nodes.ByName[p.Node]
+		agentless := p.Fargate || p.Windows || node != nil && (node.ComputeType == cluster.Fargate || node.ComputeType == cluster.Windows)
+		if wired && !agentless && node != nil && !node.Served() && s.nodes.Err == nil {
+			stranded.add(p, "node "+p.Node)
+		}
+		for _, c := range statuses {
+			// Keys ahead of IRSA are no business of an installation of podcreds.
+			if cause := inventory.Shadowed(c, agentless); cause != "" && c.Wired {
+				shadowed.add(p, string(cause))
+				break
+			}
 		}
 		switch {
 		case stamp.Rule != "":
@@ -55,26 +68,26 @@ func (s *state) sortPods(r *Report) {
 		case wired:
 			dependents.add(p, "wired by EKS or by its manifest")
 		}
-		if s.factsErr != nil {
+		if s.FactsErr != nil {
 			continue
 		}
 
-		name := association.Account{Namespace: p.view.Namespace, Name: p.view.ServiceAccount}
-		facts := s.install.Facts(name, s.accounts[name], s.namespaces[name.Namespace], s.associations.Of(name, s.now))
-		now, then := settings.Decide(p.view, facts), everywhere.Decide(p.view, facts)
-		lacks := len(settings.Unwired(p.view)) > 0
-		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && !p.view.Fargate && !p.view.Windows {
+		facts := s.Facts(p.Account())
+		now, then := settings.Decide(p.Pod, facts), everywhere.Decide(p.Pod, facts)
+		lacks := len(settings.Unwired(p.Pod)) > 0
+		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && !p.Fargate && !p.Windows && s.Install.Reviews(s.Namespaces[p.Namespace]) {
 			unwired.add(p, "rule "+string(now.Rule))
 		}
 		switch {
 		case now == then || !then.Rule.Wires():
 		case lacks && !now.Rule.Wires():
 			changed.add(p, becomesWired)
-		case lacks || usesMetadata(p.view, statuses):
+		case lacks || usesMetadata(p.Pod, statuses):
 			changed.add(p, losesMetadata)
 		}
 	}
 	r.UnservedNodes, r.Unwired, r.Dependents, r.LateBindingAll = []Node{}, unwired.sorted(), dependents.sorted(), changed.sorted()
+	r.Shadowed, r.Stranded = shadowed.sorted(), stranded.sorted()
 }
 
 // usesMetadata reports whether a wired container may still reach the instance metadata service.
@@ -101,23 +114,26 @@ func size(workloads []Workload) string {
 }
 
 func (s *state) unwired(r *Report) check.Check {
-	if err := errors.Join(s.pods.Err, s.factsErr); err != nil {
+	if err := errors.Join(s.Pods.Err, s.FactsErr); err != nil {
 		return unreadable(err)
 	}
 	if len(r.Unwired) == 0 {
 		return check.New(check.OK, "", "none among "+check.Count(r.Pods, "pod"))
 	}
-	first := r.Unwired[0]
-	return check.New(check.Problem, UnwiredPods, size(r.Unwired)+", with an association but no wiring").With(check.Fix{
-		Text: "Recreate the pods listed below. To see why one was missed:", Command: s.Command.Podcreds("-n", first.Namespace, "explain", "sa/"+first.ServiceAccount),
-	})
+	return check.New(check.Problem, UnwiredPods, size(r.Unwired)+", with an association but no wiring").
+		With(s.explain("Recreate the pods listed below. To see why one was missed, and whether repair will replace it:", r.Unwired))
 }
 
 func (s *state) dependents(r *Report) check.Check {
 	switch {
-	case s.pods.Err != nil:
-		return unreadable(s.pods.Err)
-	case s.install.Absent() && s.stamped > 0:
+	case s.Pods.Err != nil:
+		return unreadable(s.Pods.Err)
+	case s.Install.Absent() && len(r.Stranded) > 0:
+		return check.New(check.Problem, NotInstalled, "no agent serves "+size(r.Stranded)+", though they are wired to one", "They lose their credentials when those expire.").
+			With(check.Fix{Text: "Install podcreds, or AWS's agent. The pods need no restart."})
+	case s.Install.Absent() && s.nodes.Err != nil && len(s.wiredOn) > 0:
+		return unreadable(s.nodes.Err)
+	case s.Install.Absent() && s.stamped > 0:
 		return check.New(check.Problem, NotInstalled, "podcreds is gone, but it wired "+check.Count(s.stamped, "running pod")).
 			With(check.Fix{Text: "Install podcreds again. Or recreate those pods, once EKS's own webhook and AWS's agent can serve them."})
 	}
@@ -125,10 +141,10 @@ func (s *state) dependents(r *Report) check.Check {
 }
 
 func (s *state) lateBinding(r *Report) check.Check {
-	if err := errors.Join(s.pods.Err, s.factsErr); err != nil {
+	if err := errors.Join(s.Pods.Err, s.FactsErr); err != nil {
 		return unreadable(err)
 	}
-	if s.install.Settings.LateBinding == wiring.All {
+	if s.Install.Settings.LateBinding == wiring.All {
 		return check.New(check.Note, "", "on for all pods")
 	}
 	return check.New(check.Note, "", "--late-binding=all would change "+size(r.LateBindingAll))

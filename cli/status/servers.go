@@ -15,6 +15,7 @@ import (
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
+	"podcreds.io/podcreds/cli/explain"
 )
 
 // expiryWarning is the same week as in the chart's alert.
@@ -33,14 +34,14 @@ func (s *state) versions(r *Report) check.Check {
 		return counts
 	}
 	v := &r.Versions
-	v.Webhook, v.Agent = count(s.webhooks.Value), count(s.agents.Value)
+	v.Webhook, v.Agent = count(s.webhooks.Value), count(s.nodes.Agents)
 	summary := "CLI " + v.CLI
-	if s.install.Absent() {
+	if s.Install.Absent() {
 		return check.New(check.Note, NotInstalled, summary+"; podcreds is not installed in this cluster")
 	}
 	all := maps.Clone(v.Webhook)
 	maps.Copy(all, v.Agent)
-	if leader := s.install.Leader.Value; leader != nil && leader.Active() && len(v.Webhook) == 0 {
+	if leader := s.Install.Leader.Value; leader != nil && leader.Active() && len(v.Webhook) == 0 {
 		v.Webhook[leader.Version] = 1
 	}
 	summary += describeVersions("webhook", v.Webhook) + describeVersions("agent", v.Agent)
@@ -62,27 +63,32 @@ func describeVersions(program string, counts map[string]int) string {
 }
 
 func (s *state) kubectl(words ...string) check.Command {
-	return s.Command.Kubectl(append([]string{"-n", s.install.Namespace}, words...)...)
+	return s.Command.Kubectl(append([]string{"-n", s.Install.Namespace}, words...)...)
 }
 
 func (s *state) webhookLog() check.Fix {
-	return check.Fix{Text: "Read the webhook's log:", Command: s.kubectl("logs", "-l", s.install.Webhooks().Labels, "--tail=50")}
+	return check.Fix{Text: "Read the webhook's log:", Command: s.kubectl("logs", "-l", s.Install.Webhooks().Labels, "--tail=50")}
 }
 
 func (s *state) webhook() check.Check {
-	if err := errors.Join(s.install.Config.Err, s.webhooks.Err, s.install.Leader.Err); err != nil {
+	if err := errors.Join(s.Install.Config.Err, s.webhooks.Err, s.Install.Leader.Err); err != nil {
 		return unreadable(err)
 	}
-	config, leader, replicas := s.install.Config.Value, s.install.Leader.Value, s.webhooks.Value
+	config, leader, replicas := s.Install.Config.Value, s.Install.Leader.Value, s.webhooks.Value
+	if config == nil {
+		return check.New(check.Problem, explain.ConfigurationMissing, "it runs, but the MutatingWebhookConfiguration podcreds has been deleted", "No new pod reaches the webhook.").
+			With(check.Fix{Text: "Apply the chart again, with helm upgrade or a sync."})
+	}
 	if len(config.Webhooks) == 0 {
 		return check.New(check.Problem, WebhookDown, "the configuration podcreds holds no webhook").With(check.Fix{Text: "Install the chart again."})
 	}
 	policy, up := config.Webhooks[0].FailurePolicy, len(ready(replicas))
-	result := check.New(check.OK, "", fmt.Sprintf("%d of %d Ready in %s, failure policy %s", up, len(replicas), s.install.Namespace, policy))
+	result := check.New(check.OK, "", fmt.Sprintf("%d of %d Ready in %s, failure policy %s", up, len(replicas), s.Install.Namespace, policy))
 	for _, pod := range replicas {
 		if !cluster.Ready(pod) {
 			result.Level, result.Cause = check.Warning, WebhookDown
-			result.Details = append(result.Details, pod.Name+": "+cluster.NotReady(pod, nil))
+			reason, _ := cluster.NotReady(pod, nil)
+			result.Details = append(result.Details, pod.Name+": "+reason)
 		}
 	}
 	switch {
@@ -92,7 +98,7 @@ func (s *state) webhook() check.Check {
 		result.Level, result.Cause = check.Problem, WebhookDown
 		effect := map[string]string{"Fail": "refused", "Ignore": "admitted unwired"}[policy]
 		result.Details = append(result.Details, "New pods are "+effect+".")
-		return result.With(check.Fix{Text: "See why:", Command: s.kubectl("describe", "pods", "-l", s.install.Webhooks().Labels)})
+		return result.With(check.Fix{Text: "See why:", Command: s.kubectl("describe", "pods", "-l", s.Install.Webhooks().Labels)})
 	}
 	if leader == nil || !leader.Active() {
 		result.Level, result.Cause = check.Problem, NoLeader
@@ -103,25 +109,25 @@ func (s *state) webhook() check.Check {
 }
 
 func (s *state) certificate(r *Report) check.Check {
-	if err := errors.Join(s.install.Config.Err, s.install.Leader.Err); err != nil {
+	if err := errors.Join(s.Install.Config.Err, s.Install.Leader.Err); err != nil {
 		return unreadable(err)
 	}
 	invalid := func(summary string) check.Check {
 		return check.New(check.Problem, CertificateInvalid, summary, "The API server cannot call the webhook.").With(s.webhookLog())
 	}
-	for _, entry := range s.install.Config.Value.Webhooks {
+	for _, entry := range s.Install.Config.Value.Webhooks {
 		// A bundle that does not parse holds no authority.
 		authorities, _ := cert.ParseCertsPEM(entry.ClientConfig.CABundle)
-		if !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return s.now.Before(ca.NotAfter) }) {
+		if !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return s.Now.Before(ca.NotAfter) }) {
 			return invalid("the configuration's caBundle holds no valid certificate")
 		}
 	}
-	leader := s.install.Leader.Value
+	leader := s.Install.Leader.Value
 	if leader == nil || !leader.Active() || leader.CertificateExpires.IsZero() {
 		return check.New(check.Unknown, NoLeader, "no leader reports it")
 	}
 	r.CertificateExpires = leader.CertificateExpires
-	left := leader.CertificateExpires.Sub(s.now)
+	left := leader.CertificateExpires.Sub(s.Now)
 	switch {
 	case left <= 0:
 		return invalid("expired " + check.Span(-left) + " ago")
@@ -132,10 +138,10 @@ func (s *state) certificate(r *Report) check.Check {
 }
 
 func (s *state) mirror(r *Report) check.Check {
-	leader := s.install.Leader.Value
+	leader := s.Install.Leader.Value
 	switch {
-	case s.install.Leader.Err != nil:
-		return unreadable(s.install.Leader.Err)
+	case s.Install.Leader.Err != nil:
+		return unreadable(s.Install.Leader.Err)
 	case leader != nil && leader.Mirror == nil:
 		return check.New(check.Note, "", "off, since no EKS cluster name is set")
 	case leader == nil || !leader.Active():
@@ -148,6 +154,8 @@ func (s *state) mirror(r *Report) check.Check {
 		details = []string{m.Error}
 	}
 	switch {
+	case s.settings().Level == check.Problem && m.Error != "":
+		return check.New(check.Note, "", "cannot work with the settings above", details...)
 	case m.PermissionMissing:
 		return s.mirrorPermission(leader, details)
 	case m.ListedAt.IsZero() && m.Error == "":
@@ -175,6 +183,6 @@ func (s *state) mirrorPermission(leader *cluster.Leader, details []string) check
 		Policy: check.Allow(check.Statement{Action: []string{"eks:ListPodIdentityAssociations", "eks:DescribePodIdentityAssociation"}, Resource: "*"}),
 	}, check.Fix{
 		Text:    "Associate it with the webhook's account, unless that is done. The webhook needs no restart:",
-		Command: check.CreateAssociation(leader.Wiring.Region, leader.ClusterName, s.install.Namespace, "podcreds-webhook"),
+		Command: check.CreateAssociation(leader.Wiring.Region, leader.ClusterName, s.Install.Namespace, "podcreds-webhook"),
 	})
 }

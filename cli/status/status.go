@@ -24,6 +24,8 @@ const (
 	MirrorPermission    check.Cause = "MirrorPermission"
 	MirrorStale         check.Cause = "MirrorStale"
 	NodesUnserved       check.Cause = "NodesUnserved"
+	PodsRefused         check.Cause = "PodsRefused"
+	PodsShadowed        check.Cause = "PodsShadowed"
 	UnwiredPods         check.Cause = "UnwiredPods"
 )
 
@@ -48,7 +50,13 @@ type Report struct {
 	Pods          int        `json:"pods"`
 	UnservedNodes []Node     `json:"unservedNodes"`
 	Unwired       []Workload `json:"unwired"`
-	Dependents    []Workload `json:"dependents"`
+	// Refused has the agent's cause as its detail. RefusedEarlier holds the refusals that may no longer hold.
+	Refused        []Workload `json:"refused"`
+	RefusedEarlier []Workload `json:"refusedEarlier"`
+	Shadowed       []Workload `json:"shadowed"`
+	// Stranded lists the wired pods on nodes where no agent serves.
+	Stranded   []Workload `json:"stranded"`
+	Dependents []Workload `json:"dependents"`
 	// LateBindingAll lists what --late-binding=all would change.
 	LateBindingAll []Workload `json:"lateBindingAll"`
 }
@@ -76,7 +84,7 @@ type Workload struct {
 	// Name is as kubectl and explain take it, such as deployment/api.
 	Name           string `json:"name"`
 	ServiceAccount string `json:"serviceAccount"`
-	// Detail is the rule that applies, or the change that late binding would make.
+	// Detail is the rule that applies, a cause, or the change that late binding would make.
 	Detail string `json:"detail"`
 	Pods   int    `json:"pods"`
 }
@@ -84,19 +92,24 @@ type Workload struct {
 // Run reads the cluster. What cannot be read becomes a check of level Unknown.
 func Run(ctx context.Context, client *cluster.Client, options Options) *Report {
 	s := read(ctx, client, options)
-	r := &Report{Installed: s.install.Config.Value != nil, Versions: Versions{CLI: version.Version}, Pods: len(s.pods.Value)}
+	r := &Report{Installed: s.Install.Config.Value != nil || s.Install.Unregistered, Versions: Versions{CLI: version.Version}, Pods: len(s.Pods.Value)}
 	s.sortPods(r)
+	s.sortRefusals(r)
 	add := func(name string, result check.Check) {
 		result.Name = name
 		r.Checks = append(r.Checks, result)
 	}
 	add("versions", s.versions(r))
-	if !s.install.Absent() {
-		add("webhook", s.webhook())
-		add("certificate", s.certificate(r))
+	if !s.Install.Absent() {
+		add("settings", s.settings())
+		if add("webhook", s.webhook()); !s.Install.Unregistered {
+			add("certificate", s.certificate(r))
+		}
 		add("mirror", s.mirror(r))
 		add("agents", s.agentsCheck(r))
 		add("unwired", s.unwired(r))
+		add("refused", s.refused(r))
+		add("shadowed", s.shadowed(r))
 	}
 	add("dependents", s.dependents(r))
 	add("late binding", s.lateBinding(r))
@@ -136,6 +149,10 @@ func (r *Report) Text(all bool) string {
 	}
 	list("Nodes with no serving agent", nodes)
 	list("Not wired", table(r.Unwired))
+	list("Refused", table(r.Refused))
+	list("Refused earlier", table(r.RefusedEarlier))
+	list("Using other credentials", table(r.Shadowed))
+	list("Wired, with no agent to ask", table(r.Stranded))
 	list("Depending on podcreds or on AWS's agent", table(r.Dependents))
 	list("What --late-binding=all would change in new pods", table(r.LateBindingAll))
 	return page.String()

@@ -20,8 +20,10 @@ const (
 
 // Webhook is the leading replica's view of itself.
 type Webhook struct {
-	Version string          `json:"version"`
-	Wiring  wiring.Settings `json:"wiring"`
+	Version string `json:"version"`
+	// Revision is report.Revision. Before 1, repair followed other rules.
+	Revision int             `json:"revision,omitempty"`
+	Wiring   wiring.Settings `json:"wiring"`
 	// NamespaceSelector is a label selector. Pods in namespaces that it does not select never reach the webhook.
 	NamespaceSelector string `json:"namespaceSelector,omitempty"`
 	// ClusterName is empty outside EKS.
@@ -46,6 +48,8 @@ type Mirror struct {
 	Associations int       `json:"associations"`
 	// PermissionMissing means that AWS denies a call, or that the webhook has no credentials.
 	PermissionMissing bool `json:"permissionMissing,omitempty"`
+	// NoSuchCluster means that EKS does not know the cluster's name.
+	NoSuchCluster bool `json:"noSuchCluster,omitempty"`
 	// Error is the failure of the latest listing or description.
 	Error string `json:"error,omitempty"`
 }

@@ -17,12 +17,22 @@ const (
 	ReasonRecovered = "CredentialsIssued"
 )
 
+// RecheckQuery after the UID has an agent that holds no credentials for the pod ask AWS once more, as a request would.
+const RecheckQuery = "recheck"
+
+// Revision counts the changes to the programs' reports that a reader must know of. Agents from before 1 report
+// no Facts beyond the cause, nothing of AgentPod beyond Credentials and Last, and do not recheck.
+const Revision = 1
+
 // Agent is one agent's view of itself and of one pod.
 type Agent struct {
 	Version   string    `json:"version"`
+	Revision  int       `json:"revision,omitempty"`
 	StartedAt time.Time `json:"startedAt"`
 	// NotReady is the reason why it does not serve, or empty.
 	NotReady string `json:"notReady,omitempty"`
+	// Settings is set if it does not serve because its cluster name or region is wrong.
+	Settings *Facts `json:"settings,omitempty"`
 	// Standby is set while another process holds the credential port.
 	Standby bool `json:"standby,omitempty"`
 	// Pod is nil if no request from the pod has reached this agent.
@@ -33,6 +43,14 @@ type Agent struct {
 type AgentPod struct {
 	// Credentials is nil when the agent holds none that are valid.
 	Credentials *Credentials `json:"credentials,omitempty"`
+	// Stale is set while their association has changed, and AWS has not confirmed them.
+	Stale bool `json:"stale,omitempty"`
+	// Delivered is what the pod was last given, if the agent knows. Its expiry is the one that the pod was told.
+	Delivered *Delivered `json:"delivered,omitempty"`
+	// Expected is the association in effect as the agent last saw it. It is nil if the agent has seen neither kind.
+	Expected *Expected `json:"expected,omitempty"`
+	// Rechecked is set if Last answers a RecheckQuery.
+	Rechecked bool `json:"rechecked,omitempty"`
 	// Last is nil until the first exchange has ended.
 	Last *Exchange `json:"last,omitempty"`
 }
@@ -46,34 +64,24 @@ type Credentials struct {
 	Expires     time.Time `json:"expires"`
 }
 
+// Delivered describes credentials that a pod was given.
+type Delivered struct {
+	Credentials
+	// At is when it last got them.
+	At time.Time `json:"at"`
+}
+
+// Expected describes an association. Its origin is empty if there is none.
+type Expected struct {
+	Origin association.Origin `json:"origin,omitempty"`
+	Role   string             `json:"role,omitempty"`
+}
+
 // Exchange is the outcome of a pod's latest try.
 type Exchange struct {
 	Time time.Time `json:"time"`
-	// Cause is Served if it succeeded.
-	Cause     Cause  `json:"cause"`
-	Message   string `json:"message,omitempty"`
-	RequestID string `json:"requestId,omitempty"`
+	// Facts has the cause Served if it succeeded.
+	Facts
+	// Message is for a reader that is too old to know the cause.
+	Message string `json:"message,omitempty"`
 }
-
-// Cause classifies an outcome. It is the error body's code, the Event's reason and the metrics' label.
-type Cause string
-
-// The causes. docs/troubleshooting.md gives the fix for each.
-const (
-	Served              Cause = "Served"
-	MissingToken        Cause = "MissingToken"
-	MalformedToken      Cause = "MalformedToken"
-	TokenRejected       Cause = "TokenRejected"
-	TokenExpired        Cause = "TokenExpired"
-	WrongNode           Cause = "WrongNode"
-	PodGone             Cause = "PodGone"
-	NoAssociation       Cause = "NoAssociation"
-	AssociationUnknown  Cause = "AssociationUnknown"
-	TrustRefused        Cause = "TrustRefused"
-	NodeRoleDenied      Cause = "NodeRoleDenied"
-	NodeCredentials     Cause = "NodeCredentials"
-	RequestRejected     Cause = "RequestRejected"
-	Throttled           Cause = "Throttled"
-	UpstreamUnavailable Cause = "UpstreamUnavailable"
-	TooManyRequests     Cause = "TooManyRequests"
-)

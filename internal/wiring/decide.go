@@ -27,6 +27,11 @@ func (r Rule) Wires() bool {
 	return r == RuleEKS || r == RuleDeclared || r == RuleExpected || r == RuleLateBinding
 }
 
+// Origin returns the source of the role that the rule goes by, or "".
+func (r Rule) Origin() association.Origin {
+	return map[Rule]association.Origin{RuleEKS: association.EKS, RuleIRSA: association.IRSA, RuleDeclared: association.Declared, RuleExpected: association.Expected}[r]
+}
+
 // Facts is what the cluster and EKS say about a pod's account.
 type Facts struct {
 	Account Account

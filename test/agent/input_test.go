@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -207,4 +208,17 @@ func TestTakenPorts(t *testing.T) {
 	if warnings := strings.Count(n.agent.Logs(), `"WARN"`); warnings != 2 {
 		t.Errorf("%d warnings, want one for each port:\n%s", warnings, n.agent.Logs())
 	}
+}
+
+func TestAWrongClusterNameStallsARolloutAndAnOutageDoesNot(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, shared, stack.Options{NoWait: true, Flags: []string{"--cluster-name=tset", "--hold=1s"}})
+	n.awaitNotReady("EKS says that there is no such cluster (cause=WrongCluster)")
+	_, token := n.pod("app", "app-role")
+	n.expect(token, "503 WrongCluster", "cluster tset in us-west-2", "clusterName")
+
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	t.Cleanup(silent.Close)
+	// It returns once the agent is ready.
+	newNode(t, shared, stack.Options{Flags: []string{"--cluster-name=tset"}, Env: []string{"AWS_ENDPOINT_URL_EKS=" + silent.URL}})
 }

@@ -74,7 +74,7 @@ type Emulator struct {
 	calls        []Call
 }
 
-// New returns an emulator with no lag, no faults, and NodeRole, which may call EKS Auth and nothing else.
+// New returns an emulator with no lag, no faults, and NodeRole, which may call EKS Auth and describe the cluster.
 func New(config Config) *Emulator {
 	config.Cluster, config.Region = cmp.Or(config.Cluster, Cluster), cmp.Or(config.Region, Region)
 	e := &Emulator{
@@ -83,7 +83,7 @@ func New(config Config) *Emulator {
 		histories: map[account]history{}, accountsByID: map[string]account{},
 		imdsTokens: map[string]time.Time{}, seenTokens: map[string]struct{}{},
 	}
-	e.PutRole(Role{ARN: NodeRole, Allow: []string{AssumeRoleForPodIdentity}})
+	e.PutRole(Role{ARN: NodeRole, Allow: []string{AssumeRoleForPodIdentity, DescribeCluster}})
 
 	const associations = "/clusters/{cluster}/pod-identity-associations"
 	for pattern, op := range map[string]operation{

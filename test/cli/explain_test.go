@@ -90,7 +90,7 @@ func TestTenantGetsTheAgentsAnswerFromEvents(t *testing.T) {
 	}
 	shared.AWS.Associate(ns, "lost", "found")
 	must.Session(agent, must.Token(pod))
-	explains(t, as("lost"), "", 0, "now has credentials for "+awsemu.RoleARN("found"), "from the pod's Events")
+	explains(t, as("lost"), "", 0, "was given "+awsemu.RoleARN("found"), "from the pod's Events")
 
 	must.Account(ns, "declared", nil)
 	role := shared.AWS.PutRole(awsemu.Role{ARN: ns + "-distrusts"})
@@ -112,7 +112,7 @@ func TestPodThatCameFirst(t *testing.T) {
 	must.Pod(replica(ns, "api-1", "api", ns))
 	admin, user := []string{"-n", ns, "api-1"}, []string{"-n", ns, "api-1", "--as", tenant(t, ns)}
 	restart := "kubectl -n " + ns + " rollout restart deployment/api"
-	explains(t, admin, "NoAssociation", 1, "rule none", "is wrong: neighbour.", restart)
+	explains(t, admin, "NoAssociation", 1, "rule none", "is misspelt: neighbour.", restart)
 	explains(t, user, explain.NotWired, 1, "is not known", "create-pod-identity-association", restart)
 
 	shared.AWS.Associate("elsewhere", ns, "api")
@@ -120,7 +120,7 @@ func TestPodThatCameFirst(t *testing.T) {
 
 	nextSecond(t)
 	shared.AWS.Associate(ns, ns, "api")
-	explains(t, admin, explain.AdmittedBeforeAssociation, 1, restart, wiring.LateBindingLabel+"=true")
+	explains(t, admin, explain.AdmittedBeforeAssociation, 1, "created before its association", "Repair: ", restart, wiring.LateBindingLabel+"=true")
 	explains(t, user, explain.NotWired, 1, "although its account has an association", restart)
 }
 
@@ -220,6 +220,8 @@ func TestSecretsNeverShow(t *testing.T) {
 	must.Pod(pod)
 	explains(t, []string{"-n", ns, "app"}, explain.ShadowedByKeys, 1, "login: asks 127.0.0.1", "own: has a credential endpoint of its own")
 	explains(t, []string{"-n", ns, "app", "-c", "own"}, explain.OptedOut, 1)
+	podcreds(t, "status", "-n", ns).want(t, 1, "Using other credentials", "ShadowedByKeys")
+	podcreds(t, "explain", "-n", ns, "sa/apq").want(t, 2, "The nearest name is app")
 	podcreds(t, "explain", "-n", ns, "app", "-c", "typo").want(t, 2, `has no container "typo"`)
 	for _, args := range [][]string{{"explain", "app"}, {"explain", "app", "-c", "login"}, {"explain", "sa/app"}, {"status"}} {
 		for _, format := range []string{"text", "json"} {

@@ -1,5 +1,5 @@
 // Package cli_test runs the podcreds command against a real API server, with the
-// real webhook and agent. There is no kubelet and so no port-forward: test/e2e covers that.
+// real webhook and agent. There is no kubelet: liveView stands in for its port-forward.
 package cli_test
 
 import (
@@ -10,23 +10,41 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/explain"
+	"podcreds.io/podcreds/test/awsemu"
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 	"podcreds.io/podcreds/test/wait"
 )
 
-var shared *stack.Stack
+var (
+	shared *stack.Stack
+	// outages holds AWS's answer to every exchange for a namespace.
+	outages sync.Map
+)
 
 func TestMain(m *testing.M) {
-	os.Exit(stack.Main(m, stack.Config{Agent: &stack.Options{Flags: []string{"--hold=200ms"}}, Webhook: &stack.Options{Flags: []string{"--mirror-interval=1s"}}}, &shared))
+	os.Exit(stack.Main(m, stack.Config{
+		Agent: &stack.Options{Flags: []string{"--hold=200ms"}}, Webhook: &stack.Options{Flags: []string{"--mirror-interval=1s"}},
+		AWS: func(s *awsemu.Settings) {
+			s.Intercept = func(call awsemu.Call) *awsemu.Error {
+				stored, _ := outages.Load(call.Namespace)
+				if answer, ok := stored.(*awsemu.Error); ok && call.PodUID != "" {
+					return answer
+				}
+				return nil
+			}
+		},
+	}, &shared))
 }
 
 // result is how a command ended.
@@ -120,12 +138,18 @@ func associate(t *testing.T, s *stack.Stack, namespace, account string) {
 	t.Helper()
 	s.For(t).Account(namespace, account, nil)
 	s.AWS.Associate(namespace, account, account)
+	awaitMirrored(t, s, namespace, account, awsemu.RoleARN(account))
+}
+
+// awaitMirrored waits until the mirror shows a role, or with an empty one no association.
+func awaitMirrored(t *testing.T, s *stack.Stack, namespace, account, role string) {
+	t.Helper()
 	wait.For(t, "the mirror", func() error {
 		data, err := s.Client.RESTClient().Get().AbsPath("/apis/podcreds.io/v1alpha1/mirroredassociations", namespace+"."+account).DoRaw(t.Context())
-		if err == nil && !strings.Contains(string(data), `"roleArn":"arn`) {
-			err = errors.New("it has no role yet")
+		if role == "" && apierrors.IsNotFound(err) || err == nil && strings.Contains(string(data), `"roleArn":"`+role+`"`) {
+			return nil
 		}
-		return err
+		return errors.Join(fmt.Errorf("it has %s", data), err)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"podcreds.io/podcreds/cli/status"
 	"podcreds.io/podcreds/internal/wiring"
@@ -90,6 +91,8 @@ func TestStatusFromBeforeInstallToAfterRemoval(t *testing.T) {
 
 	s.AWS.Set(func(settings *awsemu.Settings) { settings.EKS.Outage = awsemu.Unavailable })
 	says(1, "MirrorStale")
+	must.Succeed(s.Unregister(t.Context(), "podcreds"))
+	says(1, "the MutatingWebhookConfiguration podcreds has been deleted")
 	broken := webhook.Configuration()
 	broken.Webhooks[0].ClientConfig.CABundle = nil
 	must.Succeed(errors.Join(s.Register(t.Context(), broken), webhook.Stop()))
@@ -97,6 +100,12 @@ func TestStatusFromBeforeInstallToAfterRemoval(t *testing.T) {
 
 	must.Succeed(s.Unregister(t.Context(), "podcreds"))
 	says(1, "podcreds is gone, but it wired 1 running pod")
+
+	// A pod that EKS's own webhook wired bears no mark of ours.
+	_, err := s.Client.CoreV1().Pods(ns).Patch(t.Context(), "worker", types.MergePatchType, []byte(`{"metadata":{"annotations":null}}`), metav1.PatchOptions{})
+	must.Succeed(errors.Join(err, s.Client.CoreV1().Pods(stack.Namespace).DeleteCollection(t.Context(), *metav1.NewDeleteOptions(0), metav1.ListOptions{})))
+	worker.Detail = "node " + stack.Node
+	lists(says(1, "no agent serves 1 pod in 1 workload", "lose their credentials").Stranded, worker)
 }
 
 func TestStatusShortensLongLists(t *testing.T) {
@@ -113,4 +122,22 @@ func TestStatusShortensLongLists(t *testing.T) {
 	if r := podcreds(t, "status", "-n", ns, "--all"); r.matches(r.code, "pod/app-11") != nil {
 		t.Error(r)
 	}
+}
+
+func TestStatusNamesAWrongClusterAndDoesNotBlameIAM(t *testing.T) {
+	t.Parallel()
+	s := stack.New(t, stack.Config{Webhook: &stack.Options{Flags: []string{"--cluster-name=tset"}}})
+	wait.For(t, "the webhook's report", func() error {
+		return podcredsIn(t, s, "status").matches(1, "EKS cluster tset", "cannot work with the settings")
+	})
+
+	// A stalled rollout leaves an agent that serves beside one that does not.
+	start(t, s, systemPod(t, s, "podcreds", stack.Node), corev1.ConditionTrue)
+	stalled := start(t, s, systemPod(t, s, "podcreds", stack.Node), corev1.ConditionFalse)
+	_, err := s.Client.CoreV1().Events(stack.Namespace).Create(t.Context(), &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Reason: "Unhealthy", Message: "Readiness probe failed: its words (cause=WrongRegion)",
+		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: stack.Namespace, Name: stalled.Name, UID: stalled.UID},
+	}, metav1.CreateOptions{})
+	s.For(t).Succeed(err)
+	podcredsIn(t, s, "status").want(t, 1, "What to do about WrongRegion", "its words")
 }

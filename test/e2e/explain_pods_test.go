@@ -147,7 +147,7 @@ func (c *cluster) explainCases(pods map[string]*corev1.Pod) {
 			"aws eks create-pod-identity-association --region us-west-2 --cluster-name test --namespace explained --service-account unassociated"}},
 		{"misplaced", explain.AssociationElsewhere, true, []string{"is in namespace other-team, not in explained", "AWS request id"}},
 		{"distrusted", "TrustRefused", true, []string{awsemu.RoleARN("distrusted"), `"Service": "pods.eks.amazonaws.com"`, `"sts:TagSession"`}},
-		{"throttled", "Throttled", true, []string{"AWS is throttling"}},
+		{"throttled", "Throttled", true, []string{"is throttling the AWS account"}},
 		{"skipped", explain.SkipLabel, false, []string{wiring.SkipLabel}},
 		{"irsa", explain.ShadowedByIRSA, false, []string{wiring.EnvRoleARN}},
 		{"keys", explain.ShadowedByKeys, false, []string{"AWS_ACCESS_KEY_ID"}},
@@ -155,7 +155,11 @@ func (c *cluster) explainCases(pods map[string]*corev1.Pod) {
 	} {
 		c.t.Run(test.pod, func(t *testing.T) {
 			c, pod := c.in(t), pods[test.pod]
-			if found := c.awaitExplained(explainArgs(pod), test.cause, 1, test.texts...); test.fromAWS {
+			code := 1
+			if test.cause == explain.NoRequest {
+				code = 3
+			}
+			if found := c.awaitExplained(explainArgs(pod), test.cause, code, test.texts...); test.fromAWS {
 				c.askedFor(pod, found)
 			}
 		})
@@ -171,7 +175,7 @@ func (c *cluster) explainFromEvents(pods map[string]*corev1.Pod) {
 	c.check(errors.Join(err, c.Apply(c.t.Context(), []byte(role))))
 	c.kubectl("create", "clusterrolebinding", "auditor", "--clusterrole=podcreds-reader", "--user=auditor")
 	c.await("the documented role to be enough for status", func() error {
-		if out, code := c.podcreds("status", "--as", "auditor"); code != 0 {
+		if out, code := c.podcreds("status", "--as", "auditor"); code != 1 || strings.Contains(out, "you may not") || !strings.Contains(out, "pod/distrusted") {
 			return errors.New(out)
 		}
 		return nil
@@ -194,5 +198,5 @@ func (c *cluster) explainFromEvents(pods map[string]*corev1.Pod) {
 		return contains(out, ":assumed-role/granted/")
 	})
 	c.awaitExplained(explainArgs(pod), "", 0, "has "+awsemu.RoleARN("granted"))
-	c.awaitExplained(explainArgs(pod, "--as", "tenant"), "", 0, "now has credentials for "+awsemu.RoleARN("granted"))
+	c.awaitExplained(explainArgs(pod, "--as", "tenant"), "", 0, "was given "+awsemu.RoleARN("granted"))
 }

@@ -88,7 +88,7 @@ func (c *cluster) awaitExplained(args []string, cause check.Cause, code int, tex
 	return pod
 }
 
-// awaitStatus waits until the named check of status has the cause, or with none until all is well.
+// awaitStatus waits until the named check of status has the cause, or none.
 func (c *cluster) awaitStatus(name string, cause check.Cause, text string) {
 	c.t.Helper()
 	var out string
@@ -97,7 +97,7 @@ func (c *cluster) awaitStatus(name string, cause check.Cause, text string) {
 		var report status.Report
 		err := json.Unmarshal([]byte(data), &report)
 		found := slices.ContainsFunc(report.Checks, func(c check.Check) bool { return c.Name == name && c.Cause == cause })
-		if err != nil || !found || (code == 0) != (cause == "") {
+		if err != nil || !found || cause != "" && code == 0 {
 			return fmt.Errorf("exit code %d:\n%s", code, data)
 		}
 		out, _ = c.podcreds("status")

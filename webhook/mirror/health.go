@@ -77,6 +77,7 @@ func (m *Mirror) age() (seconds float64) {
 func (m *Mirror) Report() (r leaderreport.Mirror) {
 	m.withState(func(s *state) {
 		r = leaderreport.Mirror{ListedAt: s.listedAt.UTC().Truncate(time.Second), Associations: s.associations}
+		r.NoSuchCluster = eksapi.Classify(s.failures[apiList]) == eksapi.NotFound
 		for _, name := range []api{apiDescribe, apiList} {
 			if err := s.failures[name]; err != nil {
 				r.Error = err.Error()

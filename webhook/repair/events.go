@@ -29,7 +29,7 @@ func (t *term) announce(ctx context.Context) {
 		if m.rule == wiring.RuleEKS {
 			kind = "an EKS"
 		}
-		m.announced = t.record(ctx, key, m.pod.UID, report.ReasonNotWired, fmt.Sprintf(
+		m.announced = t.record(ctx, key, m, report.ReasonNotWired, fmt.Sprintf(
 			"The service account %s has %s association, but this pod is not wired to use it. "+
 				"It was admitted before the association could be seen, or while the webhook was away. %s",
 			m.pod.Template.Value().Account, kind, m.verdict.Sentence()))
@@ -37,9 +37,10 @@ func (t *term) announce(ctx context.Context) {
 }
 
 // record names the Event after its pod and reason, so that a new leader does not repeat it.
-func (t *term) record(ctx context.Context, pod kube.Key, uid, reason, message string) bool {
+func (t *term) record(ctx context.Context, pod kube.Key, m *missed, reason, message string) bool {
+	uid, facts := m.pod.UID, report.Facts{Cause: report.Cause(reason), Account: m.pod.Template.Value().Account, Origin: m.rule.Origin()}
 	event := kube.NewPodEvent("podcreds."+strings.ToLower(reason)+"."+uid, report.WebhookComponent, pod, uid, time.Now())
-	event.Reason, event.Message = reason, message
+	event.Reason, event.Message, event.Metadata.Annotations = reason, message, facts.Annotations()
 	err := kube.Create(ctx, t.config.Client, kube.EventResource(), event)
 	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, "NamespaceTerminating") {
 		return true

@@ -56,7 +56,7 @@ func (t *term) conclude(ctx context.Context, m member, err error) {
 		t.results.WithLabelValues(resultEvicted).Inc()
 		t.config.Log.InfoContext(ctx, "evicted a missed pod", "pod", m.key.String(), "reason", m.verdict)
 		because := map[eviction.Verdict]string{eviction.Failing: "it keeps failing", eviction.Young: "it is new"}[m.verdict]
-		t.record(ctx, m.key, m.UID, report.ReasonRepaired, "Evicted because "+because+" and is not wired for AWS credentials. Its replacement will be.")
+		t.record(ctx, m.key, t.missed[m.key], report.ReasonRepaired, "Evicted because "+because+" and is not wired for AWS credentials. Its replacement will be.")
 	case errors.Is(err, errMoot) || apierrors.IsNotFound(err) || apierrors.IsConflict(err):
 	case errors.Is(err, errLastTry) || apierrors.IsTooManyRequests(err):
 		t.results.WithLabelValues(resultBlocked).Inc()
