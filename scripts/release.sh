@@ -83,6 +83,5 @@ chart
 image
 cli
 cp "$WORK/cli/krew/podcreds.yaml" "${assets}_krew.yaml"
-for file in "$WORK"/assets/* "$WORK"/cli/podcreds_*; do
-  [[ -f $file ]] && cp "$file" "$dist" && echo "$dist/${file##*/}"
-done | sort
+find "$WORK/assets" "$WORK/cli" -maxdepth 1 -type f -name 'podcreds*' -exec cp {} "$dist" \;
+ls "$dist"/podcreds[-_]*
