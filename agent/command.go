@@ -11,6 +11,8 @@ import (
 
 	"podcreds.io/podcreds/agent/gate"
 	"podcreds.io/podcreds/agent/link"
+	"podcreds.io/podcreds/agent/relay"
+	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/settings"
 	"podcreds.io/podcreds/internal/version"
 )
@@ -19,7 +21,7 @@ import (
 func Command(now func() time.Time) *cobra.Command {
 	root := &cobra.Command{Use: "podcreds-agent", Short: "Give the pods of this node their AWS credentials"}
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(serverCommand(now), initializeCommand(), waitCommand(), probeCommand(), versionCommand())
+	root.AddCommand(serverCommand(now), initializeCommand(), waitCommand(), relayCommand(), probeCommand(), versionCommand())
 	return root
 }
 
@@ -55,6 +57,20 @@ func waitCommand() *cobra.Command {
 		return nil
 	}
 	return subcommand(cmd, validate, func(*slog.Logger) error { return gate.Wait(cmd.Context(), *timeout, cmd.OutOrStdout()) })
+}
+
+func relayCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "relay", Short: "Serve this pod's credentials on loopback, for old SDKs and on Fargate"}
+	c := &relay.Config{}
+	cmd.Flags().StringVar(&c.Address, "address", podidentity.RelayAddress, "loopback address and port to listen on")
+	cmd.Flags().StringVar(&c.Association, "association", "", "an Association's spec in JSON, to call STS and not the agent")
+	check := cmd.Flags().Bool("check", false, "only wait until the relay listens")
+	return subcommand(cmd, c.Validate, func(log *slog.Logger) error {
+		if *check {
+			return relay.Check(cmd.Context(), c)
+		}
+		return relay.Serve(cmd.Context(), c, log)
+	})
 }
 
 func probeCommand() *cobra.Command {

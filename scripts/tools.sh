@@ -31,12 +31,15 @@ pins() {
 	node) echo "kubernetes-node=$kubernetes" ;;
 	clients) echo "awscli=$awscli boto3=$boto3" ;;
 	js) cksum <"$root/test/clients/js/package-lock.json" ;;
+	old-js) cksum <"$root/test/clients/old/js/package-lock.json" ;;
+	old-clients) echo "python=3.9 botocore=1.21.54 ruby=3.2" ;;
+	debian-sdks) echo python3-{botocore,requests,idna,charset-normalizer,certifi} ruby-{aws-sdk-core,aws-partitions,aws-sigv4,aws-eventstream,jmespath} ;;
 	lint) echo "golangci-lint=$golangci_lint" ;;
 	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
 	vuln) echo "golang.org/x/vuln/cmd/govulncheck@v1.10.0 $vulndb" ;;
 	release) echo "goreleaser=2.11.2 syft=1.44.0 crane=0.21.6" ;;
 	prometheus) echo "Debian's prometheus" ;;
-	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js lint vuln terraform prometheus release" ;;
+	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js old-clients old-js debian-sdks lint vuln terraform prometheus release" ;;
 	esac
 }
 
@@ -77,9 +80,20 @@ install_kube-new() (
 install_js() {
 	command -v npm >/dev/null || die "the JavaScript clients need Node.js 20 or later, with npm"
 	mkdir -p "$1"
-	cp "$root"/test/clients/js/package{,-lock}.json "$1"
+	cp "$root"/test/clients/"${2:-js}"/package{,-lock}.json "$1"
 	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
 }
+
+install_old-js() { install_js "$1" old/js; }
+
+# Debian 12 has SDKs from 2022. They run on the interpreters of old-clients.
+install_debian-sdks() (
+	command -v apt-get >/dev/null || die "the old Python and Ruby SDKs come from Debian 12"
+	mkdir -p "$1" && cd "$1"
+	read -ra packages <<<"$(pins debian-sdks)"
+	apt-get download "${packages[@]}"
+	for package in *.deb; do dpkg-deb --extract "$package" .; done
+)
 
 # The database's own repository is a Go module, so the check needs no other host.
 install_vuln() (

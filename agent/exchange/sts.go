@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -18,17 +17,13 @@ import (
 	"podcreds.io/podcreds/internal/report"
 )
 
-const (
-	// shortestSession is the least that STS allows, in seconds. It is enough for the first role of a chain.
-	shortestSession    = 900
-	longestSessionName = 64
-)
+// shortestSession is the least that STS allows, in seconds. It is enough for the first role of a chain.
+const shortestSession = 900
 
 // Declared assumes a Declared association's role with the pod's own token, and
 // then its target role, if any. The node's credentials play no part.
 func (c *Client) Declared(ctx context.Context, t *token.Token, spec association.Spec) (*Credentials, *fault.Error) {
-	session := t.Pod.Account.Namespace + "." + t.Pod.Name
-	session = cmp.Or(spec.SessionName, session[:min(len(session), longestSessionName)])
+	session := spec.Session(t.Pod.Account.Namespace, t.Pod.Name)
 	var seconds *int32
 	// The CRD admits only a valid duration, so this fails only on an empty one.
 	if duration, err := time.ParseDuration(spec.Duration); err == nil {

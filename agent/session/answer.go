@@ -41,7 +41,7 @@ func (s *Session) Answer(r Request, now time.Time) Answer {
 	switch state {
 	case Stale:
 		s.deliver(s.grant.staleExpiry(now), now)
-		return Answer{Body: render(s.grant.Credentials, s.delivered.Credentials.Expires)}
+		return Answer{Body: s.grant.Credentials.Body(s.delivered.Credentials.Expires)}
 	case Empty:
 		return Answer{Refusal: fault.New(report.UpstreamUnavailable, s.account, "the call is still under way")}
 	case Refused:

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"time"
 
 	"podcreds.io/podcreds/agent/exchange"
@@ -39,7 +38,7 @@ func newGrant(credentials *exchange.Credentials, sentAt time.Time, retention tim
 		Deadline:    sentAt.Add(life),
 		// Up to a quarter early, so that pods that start together do not renew together.
 		RenewAt: sentAt.Add(keep - scale(keep, jitter/4)),
-		body:    render(credentials, credentials.Expires),
+		body:    credentials.Body(credentials.Expires),
 	}
 }
 
@@ -58,20 +57,4 @@ func (g *grant) staleExpiry(now time.Time) time.Time {
 
 func (g *grant) describe(expires time.Time) report.Credentials {
 	return report.Credentials{Origin: g.Credentials.Origin, Role: g.Credentials.Role, AccessKeyID: g.Credentials.AccessKeyID, Expires: expires}
-}
-
-func render(credentials *exchange.Credentials, expires time.Time) []byte {
-	// A struct of strings always encodes.
-	body, _ := json.Marshal(struct {
-		AccessKeyID     string `json:"AccessKeyId"`
-		SecretAccessKey string `json:"SecretAccessKey"`
-		Token           string `json:"Token"`
-		AccountID       string `json:"AccountId"`
-		// Expiration is in whole seconds and ends in Z, the only form that fluent-bit reads.
-		Expiration string `json:"Expiration"`
-	}{
-		credentials.AccessKeyID, credentials.SecretAccessKey, credentials.SessionToken,
-		credentials.AccountID(), expires.UTC().Format(time.RFC3339),
-	})
-	return body
 }

@@ -25,7 +25,7 @@ func Restore(policy *Policy, account association.Account, saved Saved, now Now) 
 	if !s.caches() || !g.valid(now.Time) || g.Credentials == nil || g.IssuedAt.After(now.Time) {
 		return Session{}, false
 	}
-	g.body = render(g.Credentials, g.Credentials.Expires)
+	g.body = g.Credentials.Body(g.Credentials.Expires)
 	s.grant, s.standing, s.last = g, s.view.judge(g), lastTry{endedAt: g.IssuedAt, report: saved.Last}
 	return s, true
 }

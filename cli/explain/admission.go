@@ -18,7 +18,7 @@ import (
 // here: its missing association is the cause.
 func (e *evidence) admission() (check.Check, bool) {
 	stamp, rule := e.view.Stamp(), e.rule()
-	if result, found := e.agentless(e.usesIRSA()); found {
+	if result, found := e.agentless(e.usesIRSA() || e.relaysToSTS()); found {
 		return result, true
 	}
 	switch {
@@ -48,7 +48,7 @@ func (e *evidence) admission() (check.Check, bool) {
 // forecast stands in for admission when there is no pod yet.
 func (e *evidence) forecast() (check.Check, bool) {
 	rule := e.rule()
-	if result, found := e.agentless(rule == wiring.RuleIRSA || e.usesIRSA() || rule == wiring.RuleEKS && e.facts.Account.Role != ""); found {
+	if result, found := e.agentless(e.usesIRSA()); found {
 		return result, true
 	}
 	if result, found := e.unreviewed(); found && rule != wiring.RuleNone && rule != wiring.RuleSkipped {
@@ -69,7 +69,7 @@ func (e *evidence) forecast() (check.Check, bool) {
 	case rule == wiring.RuleNone:
 		return check.New(check.Note, "", "it is left alone by "+ruleText(rule)), true
 	}
-	return check.New(check.OK, "", "it falls under "+ruleText(rule)), rule != wiring.RuleIRSA
+	return check.New(check.OK, "", "it falls under "+ruleText(rule)), rule != wiring.RuleIRSA && e.platform() == ""
 }
 
 // platform names the kind of node that has no agent at all, or is empty.
@@ -87,13 +87,30 @@ func (e *evidence) platform() check.Cause {
 	return ""
 }
 
-// agentless comes first, since no association could help such a pod.
-func (e *evidence) agentless(hasIRSA bool) (check.Check, bool) {
-	platform := e.platform()
-	return check.New(check.Problem, platform, "it runs on "+string(platform)+", where there is no agent, and has no IRSA role").With(check.Fix{
-		Text:    "Give the account an IRSA role, which the SDK assumes through STS with no agent:",
-		Command: e.kubectl("annotate", "serviceaccount", e.name.Name, e.roleAnnotation()+"=ROLE_ARN"),
-	}, e.recreate("Then")), platform != "" && !hasIRSA
+// relaysToSTS reports whether the pod's relay stands in for an agent.
+func (e *evidence) relaysToSTS() bool {
+	return e.view.Fargate && slices.ContainsFunc(e.containers, func(c wiring.Status) bool { return c.Relayed })
+}
+
+// agentless comes first, since only a Declared association or IRSA can help such a pod.
+func (e *evidence) agentless(hasRole bool) (check.Check, bool) {
+	platform, route := e.platform(), e.settings.Decide(e.view, e.facts).Route
+	result := check.New(check.Problem, platform, "it runs on "+string(platform)+", where there is no agent, and has no role that works without one")
+	switch {
+	case platform == "" || hasRole:
+		return result, false
+	case !e.view.Agentless():
+		result = result.With(check.Fix{Text: "Say in the pod's manifest where it runs, such as with spec.os.name: windows, so that admission can tell."})
+	case route != wiring.Unreachable && (e.pod.UID == "" || e.view.Stamp().Rule == ""):
+		return result, false
+	case route != wiring.Unreachable:
+		result.Summary = "it runs on " + string(platform) + ", and was admitted before it had a role that works without an agent"
+	case e.facts.Declared:
+		result = result.With(check.Fix{Text: "A target role or a policy cannot be applied on Windows. Give the account an Association with only a role."})
+	default:
+		result = result.With(check.Fix{Text: "Create an Association for " + e.name.String() + ". It needs no agent, and an EKS association can stay beside it."})
+	}
+	return result.With(e.recreate("Then")), true
 }
 
 func (e *evidence) roleAnnotation() string { return e.settings.AnnotationPrefix + "/role-arn" }

@@ -169,7 +169,7 @@ func TestDiagnosis(t *testing.T) {
 		text    string
 	}{
 		"healthy":                        {nil, check.OK, "", "AWS request id id-1"},
-		"Fargate":                        {[]change{onFargate, unassociated}, check.Problem, Fargate, "role-arn=ROLE_ARN"},
+		"Fargate":                        {[]change{onFargate, unassociated}, check.Problem, Fargate, "Create an Association"},
 		"Fargate with IRSA":              {append(irsa, onFargate), check.OK, "", "it uses IRSA"},
 		"Windows":                        {[]change{nodeLabel(corev1.LabelOSStable, "windows")}, check.Problem, Windows, "no agent"},
 		"Auto Mode":                      {[]change{noAgent, nodeLabel("eks.amazonaws.com/compute-type", "auto")}, check.Unknown, OtherAgent, "Auto Mode"},

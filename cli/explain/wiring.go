@@ -46,6 +46,10 @@ func (e *evidence) judgeWiring() (check.Check, bool) {
 		}
 	}
 	switch {
+	case e.relaysToSTS():
+		return check.New(check.OK, "", "its relay calls STS itself, and logs the outcome in the container "+wiring.RelayContainer), false
+	case onlyIRSA && e.view.Stamp().Rule == wiring.RuleDeclared:
+		return check.New(check.OK, "", "it uses web identity: the SDK calls STS itself, so podcreds cannot see the outcome"), false
 	case onlyIRSA:
 		return check.New(check.OK, "", "it uses IRSA: the SDK calls STS itself, so podcreds cannot see the outcome"), false
 	case len(unwired) > 0 && e.view.Stamp().Rule.Wires():
@@ -74,6 +78,8 @@ func (e *evidence) shadowedByIRSA(c wiring.Status) check.Check {
 func describe(c wiring.Status, missed bool) string {
 	var text string
 	switch {
+	case c.Relayed:
+		text = "asks the pod's relay"
 	case c.Wired:
 		text = "asks " + cmp.Or(endpoint(c.URI).Host, "the agent")
 	case c.WebIdentity:

@@ -36,5 +36,7 @@ func Shadowed(c wiring.Status, agentless bool) check.Cause {
 
 // Containers returns how each of the user's own containers gets credentials.
 func Containers(settings *wiring.Settings, pod *wiring.Pod) []wiring.Status {
-	return slices.DeleteFunc(settings.Inspect(pod), func(c wiring.Status) bool { return c.Init && c.Container == wiring.GateContainer })
+	return slices.DeleteFunc(settings.Inspect(pod), func(c wiring.Status) bool {
+		return c.Init && (c.Container == wiring.GateContainer || c.Container == wiring.RelayContainer)
+	})
 }

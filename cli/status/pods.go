@@ -75,7 +75,7 @@ func (s *state) sortPods(r *Report) {
 		facts := s.Facts(p.Account())
 		now, then := settings.Decide(p.Pod, facts), everywhere.Decide(p.Pod, facts)
 		lacks := len(settings.Unwired(p.Pod)) > 0
-		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && !p.Fargate && !p.Windows && s.Install.Reviews(s.Namespaces[p.Namespace]) {
+		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && now.Route != wiring.Unreachable && s.Install.Reviews(s.Namespaces[p.Namespace]) {
 			unwired.add(p, "rule "+string(now.Rule))
 		}
 		switch {

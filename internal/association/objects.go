@@ -1,6 +1,7 @@
 package association
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"time"
@@ -47,6 +48,13 @@ type Spec struct {
 	// Duration is in Go's notation, such as 1h30m.
 	Duration string `json:"duration,omitempty"`
 	Policy   string `json:"policy,omitempty"`
+}
+
+// Session returns the name of a pod's role session.
+func (s *Spec) Session(namespace, pod string) string {
+	const longest = 64
+	name := namespace + "." + pod
+	return cmp.Or(s.SessionName, name[:min(len(name), longest)])
 }
 
 // DeclaredObject is an Association. It has the name and namespace of its account.

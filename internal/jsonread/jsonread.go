@@ -138,6 +138,14 @@ func (r *Reader) Bytes() []byte {
 	return text
 }
 
+// Object returns an object's JSON, which is part of the input.
+func (r *Reader) Object() []byte {
+	if value := r.raw(); value.Kind() == '{' {
+		return value
+	}
+	return nil
+}
+
 // Text returns a copy of a string.
 func (r *Reader) Text() string { return string(r.Bytes()) }
 

@@ -16,5 +16,11 @@ const (
 	EnvTokenFile = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
 )
 
+// EnvToken holds the Authorization header itself, which SDKs have sent since long before they read a file.
+const EnvToken = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
+
+// RelayAddress is where the relay listens inside its pod.
+const RelayAddress = "127.0.0.1:2717"
+
 // Audience is the one that EKS Auth accepts.
 const Audience = "pods.eks.amazonaws.com"

@@ -93,7 +93,7 @@ var advice = []Advice{
 	{TokenExpired, AnyStep, "the token of service account ${account} has expired",
 		"The kubelet rotates it: read the file in AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE again for each request, and do not copy it or mount it with subPath. Else check the node's clock"},
 	{MissingToken, AnyStep, "the request has no Authorization header",
-		"Set AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE to the pod's projected token, and use an AWS SDK from November 2023 or later, which reads it"},
+		"Set AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE to the pod's projected token, and use an AWS SDK from November 2023 or later, which reads it. For an older one, annotate the pod with podcreds.io/relay=true"},
 	{MalformedToken, AnyStep, "the Authorization header is not a service account token", "Send the contents of the file in AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"},
 	{WrongNode, AnyStep, "the token of service account ${account} belongs to a pod on another node", "A pod must ask the agent on its own node"},
 	{PodGone, AnyStep, "the token of service account ${account} belongs to a pod that has finished or been deleted", "Use the token of a pod that is running"},

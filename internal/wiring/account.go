@@ -24,6 +24,7 @@ type Account struct {
 	LateBinding     Toggle
 	InjectRegion    Toggle
 	Repair          Toggle
+	Relay           Toggle
 }
 
 // ParseAccount reads a service account's metadata.
@@ -39,6 +40,7 @@ func (s *Settings) ParseAccount(labels, annotations map[string]string) Account {
 		RegionalSTS:     ParseToggle(annotations[s.AnnotationPrefix+regionalSTSSuffix]),
 		LateBinding:     ParseToggle(setting(labels, annotations, LateBindingLabel)),
 		Repair:          ParseToggle(setting(labels, annotations, RepairLabel)),
+		Relay:           ParseToggle(setting(labels, annotations, RelayAnnotation)),
 		InjectRegion:    ParseToggle(setting(labels, annotations, RegionAnnotation)),
 	}
 	account.BlankRole = account.Role == "" && strings.TrimSpace(role) != ""

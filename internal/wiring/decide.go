@@ -44,6 +44,8 @@ type Facts struct {
 	EKS      bool
 	Declared bool
 	Expected bool
+	// Declaration is the spec of the Declared association.
+	Declaration association.Spec
 	// EKSUnknown means that EKS could not be asked, so that EKS is at best the mirror's word.
 	EKSUnknown bool
 
@@ -54,7 +56,7 @@ type Facts struct {
 // NewFacts returns what an account's associations say.
 func NewFacts(set *association.Set) Facts {
 	sources := set.Sources()
-	return Facts{EKS: sources.EKS, Declared: sources.Declared, Expected: sources.Expected}
+	return Facts{EKS: sources.EKS, Declared: sources.Declared, Expected: sources.Expected, Declaration: set.Declared.Spec}
 }
 
 // SetNamespace reads the metadata of the account's namespace.
@@ -73,6 +75,7 @@ type Decision struct {
 	Rule Rule
 	// LateBound says that late binding covers the pod, whichever rule matched.
 	LateBound bool
+	Route     Route
 }
 
 // Decide applies the rules. The first that matches wins.
@@ -84,6 +87,10 @@ func (s *Settings) Decide(p *Pod, f Facts) Decision {
 	d := Decision{Rule: RuleNone, LateBound: nearest(byDefault, p.LateBinding(), f.Account.LateBinding, f.Namespace)}
 	sources := f.Sources()
 	sources.EKS = sources.EKS || f.EKSUnknown && p.wiredForEKS()
+	if p.Agentless() && (sources.IRSA || sources.Declared) {
+		// Only an agent can serve an EKS association.
+		sources.EKS = false
+	}
 	switch sources.Winner() {
 	case association.EKS:
 		d.Rule = RuleEKS
@@ -98,6 +105,7 @@ func (s *Settings) Decide(p *Pod, f Facts) Decision {
 			d.Rule = RuleLateBinding
 		}
 	}
+	d.Route = p.route(d.Rule, &f)
 	return d
 }
 
@@ -112,7 +120,7 @@ func (p *Pod) wiredForEKS() bool {
 		return false
 	}
 	for i := range p.Containers {
-		if c := &p.Containers[i]; c.sets(EnvFullURI) && c.sets(EnvTokenFile) {
+		if c := &p.Containers[i]; c.sets(EnvFullURI) && c.sets(EnvTokenFile) || c.usesRelay() {
 			return true
 		}
 	}

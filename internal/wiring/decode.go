@@ -13,7 +13,7 @@ import (
 // others that lack a required field. It therefore takes a small multiple of the
 // pod's own size at most.
 const (
-	// maxItems bounds containers, init containers and volumes. A patch has no room for more containers.
+	// maxItems bounds each kind of container, and volumes. A patch has no room for more containers.
 	maxItems = 2000
 	// A volume's tokens are searched once for each container, so their number and
 	// the length of their paths are bounded. Others count as not being tokens.
@@ -53,12 +53,15 @@ func (p *Pod) Decode(r *jsonread.Reader) error {
 	}
 	p.Namespace, p.Labels, p.Annotations, p.Controller = meta.namespace, meta.labels, meta.annotations, meta.controller
 	_, profiled := p.Labels[fargateLabel]
-	p.Fargate = p.Fargate || profiled
+	if p.Fargate = p.Fargate || profiled; p.Agentless() {
+		p.Name = cmp.Or(string(meta.name), string(bytes.TrimSuffix(meta.prefix, []byte("-"))))
+	}
 	return nil
 }
 
 type metadata struct {
 	namespace           string
+	name, prefix        []byte
 	labels, annotations map[string]string
 	controller          Controller
 }
@@ -68,6 +71,10 @@ func decodeMetadata(r *reader) (m metadata) {
 		switch string(name) {
 		case "namespace":
 			m.namespace = r.Text()
+		case "name":
+			m.name = r.Bytes()
+		case "generateName":
+			m.prefix = r.Bytes()
 		case "labels":
 			m.labels = decodeKeys(r)
 		case "annotations":
@@ -94,7 +101,7 @@ func decodeKeys(r *reader) (kept map[string]string) {
 func readsKey(key []byte) bool {
 	switch string(key) {
 	case SkipLabel, PodIdentityLabel, LateBindingLabel, fargateLabel, RepairLabel,
-		WiredAnnotation, WaitAnnotation, RegionAnnotation, mirrorAnnotation, doNotDisruptAnnotation, safeToEvictAnnotation:
+		WiredAnnotation, WaitAnnotation, RelayAnnotation, RegionAnnotation, mirrorAnnotation, doNotDisruptAnnotation, safeToEvictAnnotation:
 		return true
 	}
 	return bytes.HasSuffix(key, []byte(skipSuffix)) || bytes.HasSuffix(key, []byte(expirationSuffix))
@@ -129,7 +136,7 @@ func (p *Pod) decodeSpec(r *reader) error {
 	*p = Pod{}
 	var os, scheduler []byte
 	var context securityContext
-	var initErr, volumeErr, err error
+	var initErr, debugErr, volumeErr, err error
 	for name := range r.Members() {
 		switch string(name) {
 		case "serviceAccountName":
@@ -145,6 +152,8 @@ func (p *Pod) decodeSpec(r *reader) error {
 			p.InitContainers, initErr = decodeBounded(r, "init containers", (*Container).decode)
 		case "containers":
 			p.Containers, err = decodeBounded(r, "containers", (*Container).decode)
+		case "ephemeralContainers":
+			p.Debuggers, debugErr = decodeBounded(r, "ephemeral containers", (*Container).decode)
 		case "volumes":
 			p.Volumes, volumeErr = decodeBounded(r, "volumes", (*Volume).decode)
 		case "os":
@@ -162,7 +171,7 @@ func (p *Pod) decodeSpec(r *reader) error {
 	p.ServiceAccount, p.RunAs = cmp.Or(p.ServiceAccount, "default"), context.RunAs
 	p.Windows = string(os) == "windows" || len(os) == 0 && (context.hostProcess || p.Nodes.always(wantsWindows))
 	p.Fargate = string(scheduler) == "fargate-scheduler" || p.Nodes.always(wantsFargate)
-	return cmp.Or(initErr, volumeErr, err)
+	return cmp.Or(initErr, debugErr, volumeErr, err)
 }
 
 func decodeBounded[T any](r *reader, what string, decode func(*T, *reader)) (list []T, err error) {

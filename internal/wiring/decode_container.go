@@ -3,6 +3,7 @@ package wiring
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"podcreds.io/podcreds/internal/jsonread"
 )
@@ -15,6 +16,8 @@ func (c *Container) decode(r *reader) {
 			c.Name = r.Text()
 		case "image":
 			image = r.Bytes()
+		case "targetContainerName":
+			c.Target = r.Text()
 		case "restartPolicy":
 			c.Sidecar = string(r.Bytes()) == "Always"
 		case "env":
@@ -42,8 +45,7 @@ func decodeEnv(r *reader) (kept []EnvVar, slot int) {
 	}
 	referred := false
 	for i := range r.Items() {
-		var name, value []byte
-		var opaque bool
+		var name, value, from []byte
 		for field := range r.Members() {
 			switch string(field) {
 			case "name":
@@ -51,18 +53,21 @@ func decodeEnv(r *reader) (kept []EnvVar, slot int) {
 			case "value":
 				value = r.Bytes()
 			case "valueFrom":
-				opaque = r.Is('{')
+				from = r.Object()
 			}
 		}
 		// Our own region entries refer to each other, and must stay together.
 		if referred = referred || bytes.Contains(value, []byte("$(AWS_")) && !isRegion(string(name)); !referred {
 			slot = i + 1
 		}
-		switch read, secret := readsVariable(name); {
-		case secret:
-			kept = append(kept, EnvVar{Index: i, Name: string(name), Opaque: opaque || len(value) > 0})
-		case read:
-			kept = append(kept, EnvVar{Index: i, Name: string(name), Opaque: opaque, Value: string(value)})
+		if read, secret := readsVariable(name); read {
+			v := EnvVar{Index: i, Name: string(name), From: from != nil, Hidden: Secret(from), Opaque: from != nil || secret && len(value) > 0}
+			if !secret {
+				v.Value = string(value)
+			} else if !v.From && strings.EqualFold(v.Name, "HTTPS_PROXY") {
+				v.Hidden = Secret(value)
+			}
+			kept = append(kept, v)
 		}
 	}
 	return kept, slot
@@ -71,14 +76,13 @@ func decodeEnv(r *reader) (kept []EnvVar, slot int) {
 // readsVariable counts proxy URLs as secret, since they often carry a password.
 func readsVariable(name []byte) (read, secret bool) {
 	switch string(name) {
-	case EnvFullURI, EnvTokenFile, EnvRoleARN, EnvWebIdentityFile, EnvRegion, EnvDefaultRegion,
-		EnvRegionalSTS, EnvMetadataDisabled, EnvMetadataMode, envRelativeURI, envProfile, envAddedImage,
-		"NO_PROXY", "no_proxy":
-		return true, false
-	case envAccessKeyID, envAuthValue, "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy":
+	case envAccessKeyID, envAuthValue, "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy":
 		return true, true
+	case EnvFullURI, EnvTokenFile, EnvRoleARN, envSessionName, EnvWebIdentityFile, EnvRegion, EnvDefaultRegion,
+		EnvRegionalSTS, EnvMetadataDisabled, EnvMetadataMode, envRelativeURI, envProfile, envAddedImage, envAssociation:
+		return true, false
 	}
-	return false, false
+	return leadsToSTS(string(name)), false
 }
 
 func decodeEnvSource(r *reader) (source EnvSource, valid bool) {

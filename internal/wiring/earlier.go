@@ -24,7 +24,11 @@ func (r run) has(name string) bool {
 
 // inRun reports whether a variable of this name is part of the run.
 func inRun(name string) bool {
-	return isRegion(name) || name == EnvFullURI || name == EnvTokenFile || name == EnvRoleARN || name == EnvWebIdentityFile
+	switch name {
+	case EnvFullURI, EnvTokenFile, envAuthValue, EnvRoleARN, envSessionName, EnvWebIdentityFile:
+		return true
+	}
+	return isRegion(name)
 }
 
 // unmarkedRule returns the stamp's rule if the stamp alone says whose the
@@ -46,14 +50,10 @@ func (w *patcher) earlierRun(c *Container) (found run) {
 			continue
 		}
 		start := i - 1
-		agent := c.Env[start].Name == EnvFullURI && last.Name == EnvTokenFile
-		webIdentity := c.Env[start].Name == EnvRoleARN && last.Name == EnvWebIdentityFile
-		if !agent && !webIdentity || c.Env[start].Opaque || len(found) > maxRun {
-			continue
+		if c.Env[start].Name == envSessionName && follows(start) {
+			start--
 		}
-		mount, _ := c.mountAt(unixPath(last.Value))
-		stamped := mount.Volume != "" && (agent && w.unmarked.Wires() || webIdentity && w.unmarked == RuleIRSA)
-		if !mount.Marked && !stamped {
+		if len(found) > maxRun || !w.addedCredentials(c, c.Env[start], last) {
 			continue
 		}
 		pair := start
@@ -68,14 +68,25 @@ func (w *patcher) earlierRun(c *Container) (found run) {
 	return found
 }
 
+// addedCredentials reports whether podcreds wrote two neighbouring entries to name a container's credentials.
+func (w *patcher) addedCredentials(c *Container, first, last EnvVar) bool {
+	agent := first.Name == EnvFullURI && last.Name == EnvTokenFile
+	webIdentity := first.Name == EnvRoleARN && last.Name == EnvWebIdentityFile
+	if first.Opaque || !agent && !webIdentity {
+		return first.Value == RelayURI && last.Name == envAuthValue && w.hasRelay
+	}
+	mount, _ := c.mountAt(unixPath(last.Value))
+	return mount.Marked || mount.Volume != "" && (agent && w.unmarked.Wires() || webIdentity && w.unmarked == RuleIRSA)
+}
+
 // maxRun stops the search in a container that repeats the variables without end.
 const maxRun = 1000
 
 // managedRun returns the managed webhook's two variables. Its label shows that it has wired the pod.
-func (w *patcher) managedRun(c *Container) run {
+func (p *Pod) managedRun(c *Container) run {
 	uri, _ := c.Lookup(EnvFullURI)
 	file, _ := c.Lookup(EnvTokenFile)
-	if _, labelled := w.pod.Labels[PodIdentityLabel]; labelled && isDefaultURI(uri.Value) && file.Index == uri.Index+1 && file.Value == w.tokens.usual {
+	if _, labelled := p.Labels[PodIdentityLabel]; labelled && isDefaultURI(uri.Value) && file.Index == uri.Index+1 && file.Value == Defaults().AgentToken.path() {
 		return run{uri, file}
 	}
 	return nil
@@ -83,7 +94,7 @@ func (w *patcher) managedRun(c *Container) run {
 
 // hadOtherRole reports whether an earlier review gave the pod an IRSA role that is not today's.
 func (w *patcher) hadOtherRole() bool {
-	other := func(v EnvVar) bool { return v.Name == EnvRoleARN && !isRole(v.Value, w.account.Role) }
+	other := func(v EnvVar) bool { return v.Name == EnvRoleARN && !isRole(v.Value, w.role) }
 	had := func(c Container) bool {
 		return slices.ContainsFunc(c.Env, other) && slices.ContainsFunc(w.earlierRun(&c), other)
 	}

@@ -16,18 +16,18 @@ func (p *Pod) asksToWait(account Account) bool {
 	return err != nil || wait > 0
 }
 
-// patchGate adds the start gate if it is asked for, as early as the pod has a network.
+// patchGate adds the start gate if it is asked for, as early as it can reach the agent or the relay.
 func (h *helpers) patchGate() {
-	p, index, slot := h.pod, indexOf(h.inits, GateContainer), networkSlot(h.inits)
+	p, index, slot := h.pod, indexOf(h.inits, GateContainer), max(networkSlot(h.inits), indexOf(h.inits, RelayContainer)+1)
 	switch {
 	case index >= 0 && !h.added(&h.inits[index]):
 		h.mixed = true
-	case index >= 0 && (h.Rule == RuleIRSA || p.Windows || p.Fargate):
-		// No agent would ever let this pod through.
+	case index >= 0 && (h.Route == WebIdentity || h.Route == Unreachable):
+		// Nothing would ever let this pod through.
 		h.remove(index)
 	case index >= 0:
 		h.settle(index, slot)
-	case h.Rule.Wires() && h.wired > 0 && p.asksToWait(h.account):
+	case h.Rule.Wires() && (h.wired > 0 || h.Route == WebIdentity) && p.asksToWait(h.account):
 		h.addGate(slot)
 	}
 }
@@ -38,12 +38,12 @@ func (h *helpers) addGate(slot int) {
 	switch {
 	case err != nil:
 		obstacle = "its value is " + err.Error()
-	case h.pod.Fargate:
+	case h.pod.Fargate && !h.Route.relayed():
 		obstacle = "no agent runs on Fargate"
 	}
 	if obstacle != "" {
 		h.warn("the annotation " + WaitAnnotation + " is ignored: " + obstacle)
 		return
 	}
-	h.add(slot, h.newHelper(GateContainer, h.edit(&Container{}), "wait", "--timeout", wait.String()))
+	h.add(slot, h.newHelper(GateContainer, h.edit(&Container{}, h.Route), "wait", "--timeout", wait.String()))
 }

@@ -10,6 +10,8 @@ import (
 // A helper is an init container that podcreds adds. This file holds what lets
 // one pass wherever the pod itself would: its place, user, size and image.
 
+const agentProgram = "/podcreds-agent"
+
 // helperUser is for pods whose containers name no uid but root's.
 const helperUser = 65532
 
@@ -22,11 +24,16 @@ type Site struct {
 	Windows bool
 }
 
-func isHelper(name string) bool { return name == GateContainer }
+func isHelper(name string) bool { return name == GateContainer || name == RelayContainer }
 
-// NeedsSite reports whether the pod may get a helper that it does not have yet.
+// NeedsSite reports whether the pod may be about to get a helper.
 func (s *Settings) NeedsSite(p *Pod, f Facts) bool {
-	return p.asksToWait(f.Account) && indexOf(p.InitContainers, GateContainer) < 0 && s.Decide(p, f).Rule.Wires()
+	gate := p.asksToWait(f.Account) && indexOf(p.InitContainers, GateContainer) < 0
+	if !gate && !p.Fargate && !p.asksForRelay(f.Account) {
+		return false
+	}
+	d := s.Decide(p, f)
+	return d.Rule.Wires() && (gate || d.Route.relayed())
 }
 
 func indexOf(containers []Container, name string) int {
@@ -41,6 +48,8 @@ type helperJSON struct {
 	Env                      []variable       `json:"env"`
 	VolumeMounts             []tokenMount     `json:"volumeMounts,omitempty"`
 	Resources                requirementsJSON `json:"resources,omitempty"`
+	RestartPolicy            string           `json:"restartPolicy,omitempty"`
+	StartupProbe             *probeJSON       `json:"startupProbe,omitempty"`
 	TerminationMessagePolicy string           `json:"terminationMessagePolicy"`
 	SecurityContext          struct {
 		RunAsUser                int64 `json:"runAsUser"`
@@ -79,7 +88,7 @@ func (w *patcher) newHelper(name string, e edit, args ...string) helperJSON {
 		Name: name, Image: w.AgentImage,
 		// The node's agent has the image, so the pod needs no pull secret for it.
 		ImagePullPolicy:          "IfNotPresent",
-		Command:                  append([]string{"/podcreds-agent"}, args...),
+		Command:                  append([]string{agentProgram}, args...),
 		Env:                      append(e.vars, variable{name: envAddedImage, value: literal(w.AgentImage)}),
 		Resources:                helperResources(w.pod, w.facts.Site),
 		TerminationMessagePolicy: "FallbackToLogsOnError",
@@ -114,6 +123,7 @@ type helpers struct {
 
 func (w *patcher) patchHelpers() {
 	h := helpers{w, list{"/spec", initContainers, w.pod.InitContainers != nil}, w.pod.InitContainers}
+	h.patchRelay()
 	h.patchGate()
 }
 

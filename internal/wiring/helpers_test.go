@@ -52,21 +52,26 @@ func view(t testing.TB, pod []byte) *wiring.Pod {
 func admit(t testing.TB, s wiring.Settings, f wiring.Facts, pod []byte) ([]byte, wiring.Result) {
 	t.Helper()
 	result := s.Patch(view(t, pod), f, wiring.Pass{Version: "v1"})
-	if result.Patch == nil {
-		return pod, result
-	}
-	patch, err := jsonpatch.DecodePatch(result.Patch)
-	if err != nil {
-		t.Fatalf("%v in %s", err, result.Patch)
-	}
-	patched, err := patch.Apply(pod)
-	if err != nil {
-		t.Fatalf("%v: %s on %s", err, result.Patch, pod)
-	}
+	patched := apply(t, result.Patch, pod)
 	if again := s.Patch(view(t, patched), f, wiring.Pass{Version: "v2", Random: 7}); again.Patch != nil {
 		t.Fatalf("a second pass gives %s on %s", again.Patch, patched)
 	}
 	return patched, result
+}
+
+func apply(t testing.TB, text, pod []byte) []byte {
+	t.Helper()
+	if text == nil {
+		return pod
+	}
+	patch, err := jsonpatch.DecodePatch(text)
+	if err == nil {
+		pod, err = patch.Apply(pod)
+	}
+	if err != nil {
+		t.Fatalf("%v in %s", err, text)
+	}
+	return pod
 }
 
 func typed(pod []byte) *corev1.Pod {

@@ -14,6 +14,8 @@ type Status struct {
 	// Wired means that the container can ask the agent. If not, Problem says why.
 	Wired   bool   `json:"wired"`
 	Problem string `json:"problem,omitempty"`
+	// Relayed means that it asks through the pod's relay.
+	Relayed bool `json:"relayed,omitempty"`
 	// URI is the credential endpoint that the container is given.
 	URI string `json:"uri,omitempty"`
 	// WebIdentity means that both IRSA variables are set. IRSARole is their
@@ -30,7 +32,7 @@ type Status struct {
 
 // Inspect returns the status of every container, init containers first.
 func (s *Settings) Inspect(p *Pod) []Status {
-	skipped, tokens := s.skippedContainers(p), p.volumeIndex()
+	skipped, tokens, relay := s.skippedContainers(p), p.volumeIndex(), p.hasRelay()
 	statuses := make([]Status, 0, len(p.InitContainers)+len(p.Containers))
 	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
 		status := Status{
@@ -39,8 +41,11 @@ func (s *Settings) Inspect(p *Pod) []Status {
 			Skipped:     skipped[c.Name],
 			Problem:     s.problem(&c, tokens),
 			URI:         c.value(EnvFullURI),
-			WebIdentity: c.sets(EnvRoleARN) && c.sets(EnvWebIdentityFile),
+			WebIdentity: c.usesWebIdentity(),
 			HasEnvFrom:  len(c.EnvFrom) > 0,
+		}
+		if status.Relayed = relay && c.usesRelay(); status.Relayed {
+			status.Problem = ""
 		}
 		status.Wired = status.Problem == ""
 		status.Proxied = len(proxyBypass(&c, hostOf(status.URI))) > 0
@@ -59,7 +64,7 @@ func (s *Settings) Inspect(p *Pod) []Status {
 }
 
 // Unable names the containers that cannot ask the agent, although their user
-// has not opted them out.
+// has not opted them out. Where no agent runs, it names those with neither web identity nor a relay.
 //
 // A pod whose manifest wires one of its containers, as aws-node's does, has
 // none: its author chose which of them need credentials.
@@ -75,6 +80,9 @@ func (s *Settings) Unwired(p *Pod) []string {
 	}
 	var tokens *tokenSupply
 	return s.unable(p, func(c *Container) bool {
+		if p.Agentless() {
+			return !c.defines(EnvRoleARN) && !c.defines(EnvWebIdentityFile) && !c.without(p.managedRun(c)).namesEndpoint()
+		}
 		own := c.ownTokenFile(EnvTokenFile)
 		if own == "" {
 			return true
@@ -95,8 +103,9 @@ func (s *Settings) unable(p *Pod, counts func(*Container) bool) (names []string)
 	reviewed := p.Labels[PodIdentityLabel] != "" || p.Annotations[WiredAnnotation] != ""
 	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
 		switch {
-		case skipped[c.Name] || s.hasOwnEndpoint(&c):
-		case s.problem(&c, tokens) != "":
+		case skipped[c.Name] || s.hasOwnEndpoint(&c) || c.Name == RelayContainer:
+		case p.Agentless() && c.usesWebIdentity():
+		case p.Agentless() || s.problem(&c, tokens) != "":
 			if counts(&c) {
 				names = append(names, c.Name)
 			}

@@ -25,6 +25,10 @@ const (
 	RegionAnnotation = "podcreds.io/inject-region"
 	// GateContainer is the start gate's init container.
 	GateContainer = "podcreds-wait"
+	// RelayAnnotation asks for the relay, on the pod or its account.
+	RelayAnnotation = "podcreds.io/relay"
+	// RelayContainer is the relay's native sidecar.
+	RelayContainer = "podcreds-relay"
 	// AgentNotReadyTaint is removed from a node once its agent is Ready.
 	AgentNotReadyTaint = "podcreds.io/agent-not-ready"
 
@@ -54,11 +58,14 @@ const (
 	EnvMetadataMode     = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"
 
 	envRelativeURI = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"
-	envAuthValue   = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
+	envAuthValue   = podidentity.EnvToken
+	envSessionName = "AWS_ROLE_SESSION_NAME"
 	envAccessKeyID = "AWS_ACCESS_KEY_ID"
 	envProfile     = "AWS_PROFILE"
 	// envAddedImage is set in the containers that podcreds adds, to the image that it gave them.
 	envAddedImage = "ADDED_WITH_IMAGE"
+	// envAssociation sets the relay's --association.
+	envAssociation = "PODCREDS_ASSOCIATION"
 )
 
 // Where EKS expects the agent.
@@ -66,3 +73,6 @@ const (
 	DefaultURI     = "http://" + podidentity.IPv4 + podidentity.Path
 	DefaultURIIPv6 = "http://[" + podidentity.IPv6 + "]" + podidentity.Path
 )
+
+// RelayURI is where the containers of a pod find its relay.
+const RelayURI = "http://" + podidentity.RelayAddress + podidentity.Path

@@ -47,11 +47,15 @@ type patcher struct {
 	tokens  tokenSupply
 	// unmarked is the pod's [Pod.unmarkedRule].
 	unmarked Rule
+	// hasRelay says that an earlier review added the relay.
+	hasRelay bool
+	// role and session are for the route [WebIdentity].
+	role, session string
 	// region and regionalSTS are what the pod's containers get by default.
 	region      string
 	regionalSTS bool
-	// wired counts the containers that use the agent afterwards.
-	wired int
+	// wired counts the containers that use the agent afterwards, and relayed those of them that use the relay.
+	wired, relayed int
 	// mixed goes into the stamp.
 	mixed bool
 }
@@ -64,8 +68,9 @@ func (s *Settings) Patch(p *Pod, f Facts, pass Pass) Result {
 		return w.Result
 	}
 	w.checkChoices()
-	w.unmarked = p.unmarkedRule()
-	if w.Rule == RuleNone && !slices.ContainsFunc(p.Containers, func(c Container) bool { return len(w.earlierRun(&c)) > 0 }) {
+	w.unmarked, w.hasRelay = p.unmarkedRule(), p.hasRelay()
+	wiredBefore := slices.ContainsFunc(p.Containers, func(c Container) bool { return len(w.earlierRun(&c)) > 0 })
+	if w.Rule == RuleNone && !wiredBefore || wiredBefore && pass.Unsure && w.Route == Unreachable {
 		return w.Result
 	}
 
@@ -116,14 +121,20 @@ func (w *patcher) checkChoices() {
 
 // prepare works out what all containers of the pod get.
 func (w *patcher) prepare() {
+	w.checkRoute()
 	if w.Rule == RuleIRSA {
 		w.account = w.account.withRole(w.facts.Mapped)
+		w.role = w.account.Role
 		w.tokens = w.irsaTokens()
 		if role := w.account.Role; !strings.HasPrefix(role, "arn:") || !strings.Contains(role, ":role/") || strings.Contains(role, "${") {
 			w.warn(fmt.Sprintf("AWS will refuse the service account's role %.200q: it is not the ARN of a role", role))
 		}
 	} else {
+		// One audience serves every route, and so does one trust policy.
 		w.tokens = w.agentTokens(w.pod)
+		if spec := &w.facts.Declaration; w.Route == WebIdentity {
+			w.role, w.session = spec.RoleARN, spec.Session(w.pod.Namespace, w.pod.Name)
+		}
 	}
 	injectRegion := ParseToggle(w.pod.setting(RegionAnnotation))
 	w.checkToggle(injectRegion, "the pod's annotation", RegionAnnotation)
@@ -163,6 +174,10 @@ const initContainers = "/initContainers"
 
 func (w *patcher) patchContainers(field string, containers []Container, skipped map[string]bool) {
 	all := list{owner: "/spec", field: field}
+	var beforeRelay int
+	if field == initContainers {
+		beforeRelay = max(networkSlot(containers), indexOf(containers, RelayContainer)+1)
+	}
 	for i := range containers {
 		c := &containers[i]
 		if skipped[c.Name] || len(w.ops.text) > maxPatchBytes {
@@ -172,7 +187,11 @@ func (w *patcher) patchContainers(field string, containers []Container, skipped 
 		if field == initContainers {
 			w.refreshImage(c, at)
 		}
-		e := w.edit(c)
+		route := w.Route
+		if i < beforeRelay && (route == Relay || c.Name == RelayContainer) {
+			route = Agent
+		}
+		e := w.edit(c, route)
 		e.apply(&w.ops, at)
 	}
 }

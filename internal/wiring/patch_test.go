@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/test/webhook/podgen"
 )
@@ -150,16 +151,24 @@ func TestGeneratedPods(t *testing.T) {
 		s := wiring.Defaults()
 		s.Region, s.RegionalSTS, s.AgentImage = "us-west-2", seed%2 == 0, "podcreds"
 		s.AgentURI = []string{wiring.DefaultURI, wiring.DefaultURIIPv6, "http://169.254.170.23:81/v1/credentials"}[seed%3]
-		f := []wiring.Facts{{EKS: true}, {Account: wiring.Account{Role: role}}, {Declared: true}, {Namespace: wiring.On}, {}}[seed%5]
+		f := []wiring.Facts{{EKS: true}, {Account: wiring.Account{Role: role}}, declared(association.Spec{RoleARN: role}), {Namespace: wiring.On}, {}}[seed%5]
 		f.Site.Known = seed%7 != 0
 		written := podgen.Pod(seed)
+		if seed%11 < 2 {
+			written.Spec.SchedulerName = "fargate-scheduler"
+		}
+		grown := podgen.Grown
+		if seed%11 >= 1 && seed%11 <= 3 {
+			// A sidecar does add to a pod's size.
+			f.Account.Relay, grown = wiring.On, func(_, _ *corev1.Pod) string { return "" }
+		}
 		before := must(json.Marshal(written))
 		patched, result := admit(t, s, f, before)
 		got := typed(patched)
-		if problem := cmp.Or(podgen.Lost(written, got), podgen.Grown(written, got), misuse(written, got)); problem != "" {
+		if problem := cmp.Or(podgen.Lost(written, got), grown(written, got), misuse(written, got)); problem != "" {
 			t.Fatalf("seed %d: %s", seed, problem)
 		}
-		if result.Rule.Wires() {
+		if result.Rule.Wires() && result.Route != wiring.Unreachable {
 			// Repair evicts for what Unwired names, so admission must cure all of it.
 			unable := s.Unable(view(t, patched))
 			if slices.ContainsFunc(s.Unwired(view(t, before)), func(name string) bool { return slices.Contains(unable, name) }) || s.Unwired(view(t, patched)) != nil {
@@ -169,7 +178,7 @@ func TestGeneratedPods(t *testing.T) {
 
 		// Restored in a cluster where everything differs, it keeps what its user wrote.
 		s.Region, s.AgentImage = "eu-west-1", "podcreds:2"
-		f = []wiring.Facts{{EKS: true}, {Account: wiring.Account{Role: role + "2"}}, {}}[seed/5%3]
+		f = []wiring.Facts{{EKS: true}, irsa(role+"2", ""), {}, declared(association.Spec{RoleARN: role, Policy: "{}"})}[seed/5%4]
 		restored, _ := admit(t, s, f, patched)
 		if problem := cmp.Or(podgen.Lost(written, typed(restored)), misuse(written, typed(restored))); problem != "" {
 			t.Fatalf("seed %d, restored: %s", seed, problem)

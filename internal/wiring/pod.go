@@ -5,7 +5,9 @@ import "slices"
 // Pod is the little of a pod that wiring reads. A nil map or slice was absent
 // or null in the pod's JSON, which decides how a patch adds to it.
 type Pod struct {
-	Namespace      string
+	Namespace string
+	// Name is held only where no agent runs. It is the prefix of a name that is yet to be generated.
+	Name           string
 	ServiceAccount string
 	// Labels and Annotations hold only the keys that wiring may read.
 	Labels      map[string]string
@@ -22,6 +24,7 @@ type Pod struct {
 
 	InitContainers []Container
 	Containers     []Container
+	Debuggers      []Container
 	Volumes        []Volume
 }
 
@@ -33,6 +36,8 @@ type Container struct {
 	Name string
 	// Image is held only for the containers that podcreds adds.
 	Image string
+	// Target is the container that an ephemeral one was started for.
+	Target string
 	// Sidecar marks an init container that keeps running.
 	Sidecar bool
 	// Env holds only the variables that wiring may read, in the pod's order.
@@ -62,6 +67,26 @@ type EnvVar struct {
 	// Opaque means that there is a value which this view does not hold: it
 	// comes from valueFrom, or may be a secret.
 	Opaque bool
+	// From means that Hidden is valueFrom in JSON. Otherwise Hidden is the
+	// value of HTTPS_PROXY, which a relay that calls STS needs too.
+	From   bool
+	Hidden Secret
+}
+
+// Secret is text that is never printed.
+type Secret string
+
+func (Secret) String() string { return "hidden" }
+
+// GoString keeps the text out of %#v.
+func (s Secret) GoString() string { return s.String() }
+
+// copy returns the entry as another container can take it.
+func (v EnvVar) copy() variable {
+	if v.From {
+		return variable{name: v.Name, source: encoded(v.Hidden)}
+	}
+	return variable{name: v.Name, value: v.Value + string(v.Hidden)}
 }
 
 // Mount is one volume mount.
@@ -99,6 +124,9 @@ type ProjectedToken struct {
 	Audience string
 	File     string
 }
+
+// Agentless reports whether the pod runs on a kind of node that has no agent.
+func (p *Pod) Agentless() bool { return p.Windows || p.Fargate }
 
 // Stamp returns what the webhook recorded on the pod, or the zero value.
 func (p *Pod) Stamp() Stamp { return ParseStamp(p.Annotations[WiredAnnotation]) }

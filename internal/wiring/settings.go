@@ -1,6 +1,10 @@
 package wiring
 
-import "podcreds.io/podcreds/internal/podidentity"
+import (
+	"path"
+
+	"podcreds.io/podcreds/internal/podidentity"
+)
 
 // Mode says which unlabelled pods late binding covers.
 type Mode string
@@ -19,6 +23,8 @@ type Token struct {
 	File      string `json:"file"`
 }
 
+func (t Token) path() string { return path.Clean(t.MountPath + "/" + t.File) }
+
 // Settings are the webhook's flags that shape wiring. The webhook publishes
 // them as JSON for the CLI, so the field names are a stored format.
 type Settings struct {
@@ -34,7 +40,7 @@ type Settings struct {
 	// RolePrefix, such as "arn:aws:iam::111122223333:role/", completes a role
 	// annotation that is not an ARN.
 	RolePrefix string `json:"rolePrefix,omitempty"`
-	// AgentImage runs the start gate. Without it no gate is added.
+	// AgentImage runs the start gate and the relay. Without it neither is added.
 	AgentImage string `json:"agentImage,omitempty"`
 }
 

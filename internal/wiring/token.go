@@ -50,7 +50,7 @@ func newTokenSupply(p *Pod, want Token, accepted [2]string) tokenSupply {
 			break
 		}
 	}
-	t.usual = path.Clean(t.MountPath + "/" + t.File)
+	t.usual = t.path()
 	return t
 }
 

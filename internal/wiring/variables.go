@@ -2,24 +2,23 @@ package wiring
 
 import (
 	"fmt"
-	"path"
 	"strings"
 )
 
 // edit works out the change to one container.
-func (w *patcher) edit(c *Container) edit {
+func (w *patcher) edit(c *Container, route Route) edit {
 	e := edit{old: w.earlierRun(c)}
-	if w.pass.Unsure && w.Rule != RuleIRSA && e.old.has(EnvRoleARN) {
+	if w.pass.Unsure && route != WebIdentity && e.old.has(EnvRoleARN) {
 		e.old = nil
 	}
 	e.own = c.without(e.old)
 	w.mixed = w.mixed || e.own.defines(EnvFullURI) || e.own.defines(EnvRoleARN)
-	if w.Rule == RuleNone && !e.old.has(EnvFullURI) {
+	if w.Rule == RuleNone && (!e.old.has(EnvFullURI) || w.pod.Agentless()) {
 		// A role that the account has lost goes. The agent's address may stay, since the agent serves today's role.
 		return e
 	}
-	if len(e.old) == 0 && w.Rule.Wires() && w.agentMoved() {
-		e.old = w.managedRun(c)
+	if len(e.old) == 0 && (route.relayed() || route == Agent && w.agentMoved() || route == WebIdentity && w.pod.Agentless()) {
+		e.old = w.pod.managedRun(c)
 		e.own = c.without(e.old)
 	}
 
@@ -29,10 +28,10 @@ func (w *patcher) edit(c *Container) edit {
 	}
 	e.vars = appendRegion(e.vars, e.own, w.region)
 	switch {
-	case w.Rule == RuleIRSA:
-		w.injectIRSA(&e)
+	case route == WebIdentity:
+		w.injectWebIdentity(&e)
 	case !w.hasOwnEndpoint(e.own):
-		w.wire(&e)
+		w.wire(&e, route)
 		w.removeManagedIRSA(&e)
 		w.wired++
 	}
@@ -43,14 +42,19 @@ func (w *patcher) edit(c *Container) edit {
 // one that names the token to show there.
 func (w *patcher) wantCredentials(e *edit, name, value, fileVariable string) (file string) {
 	file, e.mount = w.tokens.supply(e.own, fileVariable, e.old)
-	e.mount.marked = e.mount.volume != "" && !e.own.defines(name) && !e.own.defines(fileVariable)
+	// The mark would make any entries that name this token pass for ours.
+	shared := e.own.ownTokenFile(EnvTokenFile) == file || e.own.ownTokenFile(EnvWebIdentityFile) == file
+	e.mount.marked = e.mount.volume != "" && !shared && !e.own.defines(name) && !e.own.defines(fileVariable)
 	e.want(name, value)
+	if w.session != "" && !e.own.defines(name) && !e.own.defines(fileVariable) {
+		e.want(envSessionName, w.session)
+	}
 	e.want(fileVariable, w.pod.nativePath(file))
 	return file
 }
 
-func (w *patcher) injectIRSA(e *edit) {
-	c, role := e.own, w.account.Role
+func (w *patcher) injectWebIdentity(e *edit) {
+	c, role := e.own, w.role
 	if c.blanks(EnvRoleARN) || c.blanks(EnvWebIdentityFile) {
 		return
 	}
@@ -72,7 +76,26 @@ func isRole(value, role string) bool {
 	return trim(value) == role || strings.ReplaceAll(value, "$$", "$") == role
 }
 
-func (w *patcher) wire(e *edit) {
+func (w *patcher) wire(e *edit, route Route) {
+	c, uri := e.own, RelayURI
+	if route.relayed() && !c.namesEndpoint() {
+		e.vars = append(e.vars, variable{name: EnvFullURI, value: uri}, relayHeader())
+		w.relayed++
+	} else {
+		uri = w.wireToAgent(e)
+	}
+	if w.Rule == RuleLateBinding && !w.pod.HostNetwork {
+		e.want(EnvMetadataDisabled, "true")
+	}
+	host := hostOf(uri)
+	if strings.Contains(host, ":") {
+		// Without it the Java SDKs refuse an IPv6 credential endpoint.
+		e.want(EnvMetadataMode, "IPv6")
+	}
+	e.overrides = append(e.overrides, proxyBypass(c, host)...)
+}
+
+func (w *patcher) wireToAgent(e *edit) (uri string) {
 	c, uri := e.own, w.AgentURI
 	if v, defined := c.Lookup(EnvFullURI); defined && !v.Opaque {
 		if isDefaultURI(v.Value) && w.agentMoved() {
@@ -87,23 +110,14 @@ func (w *patcher) wire(e *edit) {
 			w.warn(fmt.Sprintf("container %.63q sets %s to a path where no service account token is mounted", c.Name, EnvTokenFile))
 		}
 	}
-	if w.Rule == RuleLateBinding && !w.pod.HostNetwork {
-		e.want(EnvMetadataDisabled, "true")
-	}
-	host := hostOf(uri)
-	if strings.Contains(host, ":") {
-		// Without it the Java SDKs refuse an IPv6 credential endpoint.
-		e.want(EnvMetadataMode, "IPv6")
-	}
-	e.overrides = append(e.overrides, proxyBypass(c, host)...)
+	return uri
 }
 
 // removeManagedIRSA undoes the IRSA variables of a managed webhook that had not
-// yet heard of the association, or that took a placeholder for a role. Windows
-// and Fargate have no agent, so there a role's variables are the pod's only way to it.
+// yet heard of the association, or that took a placeholder for a role.
 func (w *patcher) removeManagedIRSA(e *edit) {
 	c, role := e.own, w.account.withRole(w.facts.Mapped).Role
-	outranked := w.facts.EKS && !w.facts.EKSUnknown && role != "" && !w.pod.Windows && !w.pod.Fargate
+	outranked := w.facts.EKS && !w.facts.EKSUnknown && role != ""
 	if !c.sets(EnvRoleARN) || !outranked && !w.account.BlankRole {
 		return
 	}
@@ -113,7 +127,7 @@ func (w *patcher) removeManagedIRSA(e *edit) {
 		case EnvRoleARN:
 			return outranked && isRole(v.Value, role) || !v.Opaque && parseName(v.Value) == ""
 		case EnvWebIdentityFile:
-			return v.Value == path.Join(managed.MountPath, managed.File) || v.Value == path.Join(ours.MountPath, ours.File)
+			return v.Value == managed.path() || v.Value == ours.path()
 		}
 		return false
 	}

@@ -116,7 +116,7 @@ func TestTheWebhookIsToldWhichNamespacesItSees(t *testing.T) {
 		}
 		calls := 0
 		for _, entry := range entries {
-			if selector, err := metav1.LabelSelectorAsSelector(entry.NamespaceSelector); err == nil && selector.Matches(namespace) {
+			if selector, err := metav1.LabelSelectorAsSelector(entry.NamespaceSelector); err == nil && selector.Matches(namespace) && entry.Rules[0].Resources[0] == "pods" {
 				calls++
 			}
 		}

@@ -44,7 +44,7 @@ func TestOddPodsStart(t *testing.T) {
 			container: `securityContext: {runAsUser: 1000500000}, resources: {limits: {cpu: 200m, memory: 16Mi}}`,
 		},
 	} {
-		pod := c.pod(namespace, name, "sh", "-c", cmp.Or(odd.check, "true")+" && exec workload whoami")
+		pod := c.pod(namespace, name, "sh", "-c", cmp.Or(odd.check, "true")+" && AWS_REGION="+awsemu.Region+" exec workload whoami")
 		main := &pod.Spec.Containers[0]
 		c.check(errors.Join(yaml.Unmarshal([]byte("{"+odd.spec+"}"), &pod.Spec), yaml.Unmarshal([]byte("{"+odd.container+"}"), main)))
 		main.Env = append(main.Env, corev1.EnvVar{Name: "WHERE", Value: "$(AWS_REGION)"})

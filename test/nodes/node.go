@@ -146,6 +146,9 @@ func (n *Node) Join(ctx context.Context) error {
 	})
 }
 
+// RestartKubelet has the kubelet start again. The pods keep running, and get new tokens.
+func (n *Node) RestartKubelet() error { return os.WriteFile(n.path("restart"), []byte("\n"), 0o600) }
+
 // Ready returns why the node is not Ready, or nil.
 func (n *Node) Ready(ctx context.Context) error {
 	node, err := n.cluster.Client.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})

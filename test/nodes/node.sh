@@ -40,7 +40,12 @@ done
 
 touch prepared
 until [[ -e join ]]; do sleep 0.05; done
-"$KUBELET" --config kubelet.json --kubeconfig kubeconfig --node-ip "$ADDRESS" --node-labels "$LABELS" &
+mkfifo restart
+while true; do
+	"$KUBELET" --config kubelet.json --kubeconfig kubeconfig --node-ip "$ADDRESS" --node-labels "$LABELS" &
+	read -r <restart
+	kill $! && wait $! || true
+done &
 if [[ -n $KUBE_PROXY ]]; then
 	# Its defaults would size the machine's connection table.
 	"$KUBE_PROXY" --kubeconfig "$ADMIN_KUBECONFIG" --conntrack-max-per-core 0 --oom-score-adj 0 &

@@ -138,6 +138,9 @@ func (r repairRig) onlyTheRightPodsAreEvicted(w *stack.Webhook) {
 	r.Account(r.late, "unassociated", nil)
 	r.Account(r.late, "irsa", stack.IRSA("app"))
 	r.Succeed(r.s.Declare(r.t.Context(), r.late, "irsa", "app"))
+	r.Account(r.late, "chained", nil)
+	r.Apply(`{apiVersion: podcreds.io/v1alpha1, kind: Association, metadata: {name: chained, namespace: ` + r.late + `},
+spec: {roleArn: "arn:aws:iam::111122223333:role/a", targetRoleArn: "arn:aws:iam::111122223333:role/b"}}`)
 	unselected, protected := r.Namespace(map[string]string{"unselected": ""}), r.Namespace(map[string]string{"podcreds.io/repair": "False"})
 	for _, namespace := range []string{unselected, protected} {
 		r.Account(namespace, "app", nil)
@@ -152,6 +155,7 @@ func (r repairRig) onlyTheRightPodsAreEvicted(w *stack.Webhook) {
 		r.pod(r.late, "skip-label", "app", failing, func(p *corev1.Pod) { p.Labels["eks.amazonaws.com/skip-pod-identity-webhook"] = "" }),
 		r.pod(r.late, "skip-containers", "app", failing, annotate("eks.amazonaws.com/skip-containers", "app")),
 		r.pod(r.plain, "fargate", "app", failing, func(p *corev1.Pod) { p.Spec.SchedulerName = "fargate-scheduler" }),
+		r.pod(r.late, "unreachable", "chained", failing, func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }),
 		r.pod(unselected, "unselected", "app", failing),
 	}
 	named := []*corev1.Pod{
@@ -165,6 +169,7 @@ func (r repairRig) onlyTheRightPodsAreEvicted(w *stack.Webhook) {
 	}
 	evicted := []*corev1.Pod{
 		r.pod(r.plain, "young", "app", working),
+		r.pod(r.late, "fargate", "app", failing, func(p *corev1.Pod) { p.Spec.SchedulerName = "fargate-scheduler" }),
 		r.pod(r.plain, "failing-stateful", "app", podState{kind: "StatefulSet"}),
 		r.pod(r.plain, "spare-try", "app", r.job("spare-try", 1)),
 		r.pod(r.late, "late-bound-karpenter", "app", failing, annotate("karpenter.sh/do-not-disrupt", "true")),

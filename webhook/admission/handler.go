@@ -145,6 +145,9 @@ func (h *Handler) answer(ctx context.Context, r review) answer {
 	if r.pod == nil {
 		return answer{}
 	}
+	if r.debugged != nil {
+		return answer{patch: h.config.Settings.PatchDebuggers(r.pod, r.debugged)}
+	}
 	arrived := time.Now()
 	var facts wiring.Facts
 	var warnings []string

@@ -31,8 +31,10 @@ var (
 type review struct {
 	apiVersion string
 	uid        string
-	// pod is nil unless the review is of a pod's creation.
+	// pod is nil unless the review is of a pod's creation, or of its ephemeral containers.
 	pod *wiring.Pod
+	// debugged is set for the latter. It holds the names of those that the pod had before.
+	debugged map[string]bool
 	// unreadable says why such a review has no pod all the same.
 	unreadable error
 }
@@ -73,6 +75,7 @@ func is(field []byte, usual string) bool { return len(field) == 0 || string(fiel
 func parseRequest(r *jsonread.Reader) (parsed review) {
 	var operation, kind, subResource []byte
 	var namespace string
+	var old wiring.Pod
 	pod, unreadable := &wiring.Pod{}, errNoObject
 	for name := range r.Members() {
 		switch string(name) {
@@ -88,9 +91,21 @@ func parseRequest(r *jsonread.Reader) (parsed review) {
 			namespace = r.Text()
 		case "object":
 			unreadable = pod.Decode(r)
+		case "oldObject":
+			if old = (wiring.Pod{}); r.Is('{') {
+				_ = old.Decode(r) // It has no more of anything than the new object.
+			}
 		}
 	}
-	if !is(operation, "CREATE") || !is(kind, "Pod") || !is(subResource, "") {
+	switch {
+	case !is(kind, "Pod"):
+		return parsed
+	case string(operation) == "UPDATE" && string(subResource) == "ephemeralcontainers":
+		parsed.debugged = map[string]bool{}
+		for _, c := range old.Debuggers {
+			parsed.debugged[c.Name] = true
+		}
+	case !is(operation, "CREATE") || !is(subResource, ""):
 		return parsed
 	}
 	if parsed.unreadable = unreadable; unreadable == nil {

@@ -83,7 +83,7 @@ func FuzzReview(f *testing.F) {
 			t.Fatal("valid JSON is refused")
 		}
 		want, wantErr := parseReview(canonical(body))
-		if diff := cmp.Diff(want.pod, got.pod, cmpopts.IgnoreFields(wiring.Nodes{}, "Selector")); diff != "" || got.uid != want.uid || (gotErr == nil) != (wantErr == nil) {
+		if diff := cmp.Diff(want.pod, got.pod, cmpopts.IgnoreFields(wiring.Nodes{}, "Selector"), cmpopts.IgnoreFields(wiring.EnvVar{}, "Hidden")); diff != "" || got.uid != want.uid || (gotErr == nil) != (wantErr == nil) {
 			t.Fatalf("uid %q (%v), and by encoding/json %q (%v)\n%s", got.uid, gotErr, want.uid, wantErr, diff)
 		}
 	})

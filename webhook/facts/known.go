@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/wiring"
@@ -63,6 +65,17 @@ func (s *Store) ReadNamespace(ctx context.Context, name association.Account, k *
 	if err == nil {
 		read, _ := s.keepNamespace(o)
 		k.setNamespace(read, kube.Present)
+	}
+	return err
+}
+
+// ReadDeclared replaces what k says about the account's Association with what the API server has.
+func (s *Store) ReadDeclared(ctx context.Context, name association.Account, k *Known) error {
+	o, err := kube.Get[association.DeclaredObject](ctx, s.config.Client, association.DeclaredResource(), kube.Key(name))
+	if err == nil {
+		k.Declared, k.Declaration = true, o.Spec
+	} else if apierrors.IsNotFound(err) {
+		k.Declared, k.Declaration = false, association.Spec{}
 	}
 	return err
 }

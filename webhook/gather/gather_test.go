@@ -51,6 +51,7 @@ type world struct {
 func (w *world) Get(association.Account) facts.Known                                  { return w.cached }
 func (*world) ReadAccount(context.Context, association.Account, *facts.Known) error   { return nil }
 func (*world) ReadNamespace(context.Context, association.Account, *facts.Known) error { return nil }
+func (*world) ReadDeclared(context.Context, association.Account, *facts.Known) error  { return nil }
 func (*world) MirroredAccounts(func(association.Account) bool)                        {}
 func (*world) DeclaredAccounts(func(association.Account) bool)                        {}
 

@@ -39,6 +39,7 @@ type Store interface {
 	Get(name association.Account) facts.Known
 	ReadAccount(ctx context.Context, name association.Account, k *facts.Known) error
 	ReadNamespace(ctx context.Context, name association.Account, k *facts.Known) error
+	ReadDeclared(ctx context.Context, name association.Account, k *facts.Known) error
 	MirroredAccounts(yield func(association.Account) bool)
 	DeclaredAccounts(yield func(association.Account) bool)
 }

@@ -36,9 +36,13 @@ func (g *Gatherer) Gather(ctx context.Context, pod *wiring.Pod) (wiring.Facts, [
 }
 
 // doubts says which sources could change a pod's role if memory is behind them.
-type doubts struct{ eks, objects bool }
+type doubts struct {
+	eks, objects bool
+	// spec is for a pod that takes its role along for life, because no agent can follow the association for it.
+	spec bool
+}
 
-func (d doubts) any() bool { return d.eks || d.objects }
+func (d doubts) any() bool { return d.eks || d.objects || d.spec }
 
 func (g *Gatherer) doubts(pod *wiring.Pod, known *facts.Known) (d doubts) {
 	switch g.config.Settings.Decide(pod, known.Facts).Rule {
@@ -51,6 +55,7 @@ func (g *Gatherer) doubts(pod *wiring.Pod, known *facts.Known) (d doubts) {
 		d.eks = known.Mirrored && known.Sources().IRSA
 	}
 	d.eks = d.eks && g.eks.queue != nil
+	d.spec = pod.Agentless() && !known.Sources().IRSA
 	return d
 }
 
@@ -97,6 +102,14 @@ func (r *review) readObject(ctx context.Context, k kind, read func(context.Conte
 
 func (r *review) findAssociations(ctx context.Context) {
 	doubts := r.doubts(r.pod, &r.Known)
+	if doubts.spec {
+		r.readObject(ctx, r.declared, r.config.Store.ReadDeclared)
+		if doubts = r.doubts(r.pod, &r.Known); !doubts.eks {
+			return
+		}
+		// An EKS association cannot serve such a pod, but its creator should hear so.
+		doubts.objects = false
+	}
 	owner := sharing{r.pod.Controller.UID, r.name, r.rule()}
 	// Repair replaces a pod that a shared answer has failed.
 	mayShare := !owner.rule.Wires() && r.config.Eviction.ReplacesHealthy(r.pod, &r.Facts)

@@ -68,7 +68,7 @@ func (t *term) judge(key kube.Key, pod watches.Pod) bool {
 		return false
 	}
 	decision := t.config.Settings.Decide(template.View(), known.Facts)
-	if !eviction.IsMissed(decision.Rule) {
+	if !eviction.IsMissed(decision.Rule) || decision.Route == wiring.Unreachable {
 		return false
 	}
 	m := t.missed[key]
@@ -76,7 +76,7 @@ func (t *term) judge(key kube.Key, pod watches.Pod) bool {
 		m = &missed{young: time.Since(time.Unix(pod.Created, 0)) < eviction.YoungFor}
 		t.missed[key] = m
 	}
-	m.pod, m.rule, m.confirmed = pod, decision.Rule, m.confirmed || !known.Mirrored
+	m.pod, m.rule, m.confirmed = pod, decision.Rule, m.confirmed || !known.Mirrored || decision.Rule != wiring.RuleEKS
 	m.verdict = t.config.Eviction.Judge(eviction.Pod{
 		Account: template.Account, Controller: template.Controller, Failing: !pod.Ready && pod.Restarted, Young: m.young,
 		LateBound: decision.LateBound, AvoidsDisruption: template.AvoidsDisruption, Repair: template.Repair,

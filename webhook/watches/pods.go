@@ -84,6 +84,7 @@ type Template struct {
 	LateBinding, Repair wiring.Toggle
 	Wait                string
 	HostNetwork         bool
+	Windows, Fargate    bool
 	AvoidsDisruption    bool
 	// IsAgent marks podcreds' own agent.
 	IsAgent bool
@@ -100,7 +101,7 @@ func (w *Watches) keepPod(o *podObject) (Pod, bool) {
 			Account:    association.Account{Namespace: f.Metadata.Namespace, Name: view.ServiceAccount},
 			Controller: view.Controller, Revision: labels.Revision,
 			LateBinding: view.LateBinding(), Repair: view.Repair(), Wait: cmp.Or(view.Annotations[wiring.WaitAnnotation], view.Labels[wiring.WaitAnnotation]),
-			HostNetwork: view.HostNetwork, AvoidsDisruption: view.AvoidsDisruption(),
+			HostNetwork: view.HostNetwork, Windows: view.Windows, Fargate: view.Fargate, AvoidsDisruption: view.AvoidsDisruption(),
 			IsAgent: own && labels.Component == "agent",
 		}),
 		Node:        unique.Make(f.Spec.NodeName),
@@ -108,15 +109,14 @@ func (w *Watches) keepPod(o *podObject) (Pod, bool) {
 		Ready:       slices.Contains(f.Status.Conditions, condition{"Ready", "True"}),
 		Restarted:   slices.ContainsFunc(f.Status.InitContainerStatuses, restarted) || slices.ContainsFunc(f.Status.ContainerStatuses, restarted),
 		Terminating: f.Metadata.DeletionTimestamp != "",
-		// Windows and Fargate have no agent, so wiring would not help there.
-		Unwired: !own && !view.Windows && !view.Fargate && len(w.config.Settings.Unwired(view)) > 0,
+		Unwired:     !own && len(w.config.Settings.Unwired(view)) > 0,
 	}, true
 }
 
 // View rebuilds as much of a pod as the wiring rules read.
 func (t Template) View() *wiring.Pod {
 	return &wiring.Pod{
-		Namespace: t.Account.Namespace, ServiceAccount: t.Account.Name, HostNetwork: t.HostNetwork,
+		Namespace: t.Account.Namespace, ServiceAccount: t.Account.Name, HostNetwork: t.HostNetwork, Windows: t.Windows, Fargate: t.Fargate,
 		Labels:      map[string]string{wiring.LateBindingLabel: map[wiring.Toggle]string{wiring.On: "true", wiring.Off: "false"}[t.LateBinding]},
 		Annotations: map[string]string{wiring.WaitAnnotation: t.Wait},
 	}

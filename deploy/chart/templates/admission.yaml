@@ -59,6 +59,24 @@ webhooks:
   # Exempt namespaces are wired like any other, but never blocked.
   {{- include "podcreds.admissionEntry" (list . "exempt.podcreds.io" "Ignore" "In") | nindent 2 }}
   {{- end }}
+  # Debugging must work while the webhook is down, so this never fails closed.
+  - name: debug.podcreds.io
+    failurePolicy: Ignore
+    {{- with .Values.webhook.namespaceSelector }}
+    namespaceSelector:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    objectSelector:
+      matchExpressions:
+        - key: eks.amazonaws.com/skip-pod-identity-webhook
+          operator: DoesNotExist
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/ephemeralcontainers]
+        operations: [UPDATE]
+        scope: Namespaced
+    {{- include "podcreds.admissionCall" . | nindent 4 }}
   {{- if .Values.webhook.repair.enabled }}
   # Repair's own evictions fail while the replacement would be missed too. No other eviction has the label.
   - name: repair.podcreds.io

@@ -4,8 +4,8 @@ const readline = require("node:readline");
 
 function v3() {
   const { STS } = require("@aws-sdk/client-sts");
-  const sts = new STS();
-  return () => sts.getCallerIdentity();
+  const sts = new STS({ endpoint: process.env.AWS_ENDPOINT_URL });
+  return () => sts.getCallerIdentity({});
 }
 
 function v2() {

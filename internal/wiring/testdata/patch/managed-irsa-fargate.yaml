@@ -6,14 +6,10 @@ spec:
   containers:
   - name: app
     env: [{name: AWS_ROLE_ARN, value: 'APP_ROLE'}, {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: 'IRSA_DIR/token'}]
-rule: eks
+rule: irsa
 want: |
   container app
     AWS_ROLE_ARN=APP_ROLE
     AWS_WEB_IDENTITY_TOKEN_FILE=IRSA_DIR/token
-    AGENT_URI_VAR=AGENT_URL
-    AGENT_FILE_VAR=AGENT_DIR/eks-pod-identity-token
-    mount eks-pod-identity-token at AGENT_DIR
-  volume eks-pod-identity-token: eks-pod-identity-token for pods.eks.amazonaws.com, 86400 s
-warnings:
-- no agent runs on Fargate
+    mount aws-iam-token at IRSA_DIR
+  volume aws-iam-token: token for sts.amazonaws.com, 86400 s
