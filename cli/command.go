@@ -67,7 +67,7 @@ Exit codes: 0 no problem, 1 a problem, 2 the command failed, 3 no problem seen b
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	f := addFlags(root)
-	root.AddCommand(explainCommand(f), statusCommand(f), versionCommand(f))
+	root.AddCommand(explainCommand(f), statusCommand(f), listCommand(f), migrateCommand(f), versionCommand(f))
 	return root
 }
 

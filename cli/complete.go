@@ -22,7 +22,9 @@ func (f *flags) addCompletions(root *cobra.Command) {
 		return matching(f.names(cmd.Context(), kube.Resource{Version: "v1", Plural: "namespaces"}, false), "", typed), cobra.ShellCompDirectiveNoFileComp
 	}
 	for flag, complete := range map[string]cobra.CompletionFunc{
-		"output":    cobra.FixedCompletions([]string{string(outputText), string(outputJSON)}, cobra.ShellCompDirectiveNoFileComp),
+		"output": func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+			return outputsOf(cmd), cobra.ShellCompDirectiveNoFileComp
+		},
 		"namespace": namespaces, "install-namespace": namespaces,
 		"context": func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 			// A kubeconfig that cannot be read offers nothing.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,14 +27,34 @@ const dialTimeout = 5 * time.Second
 type output string
 
 const (
-	outputText output = "text"
-	outputJSON output = "json"
+	outputText      = "text"
+	outputJSON      = "json"
+	outputWide      = "wide"
+	outputTerraform = "terraform"
+	outputYAML      = "yaml"
 )
 
-func (o *output) Set(text string) error {
-	if *o = output(clean(text)); *o != outputText && *o != outputJSON {
-		return errors.New("want text or json")
+// outputsKey is the annotation in which a command lists the values that it takes besides text and json.
+const outputsKey = "outputs"
+
+func moreOutputs(outputs ...string) map[string]string {
+	return map[string]string{outputsKey: strings.Join(outputs, " ")}
+}
+
+func outputsOf(cmd *cobra.Command) []string {
+	return slices.Concat([]string{outputText}, strings.Fields(cmd.Annotations[outputsKey]), []string{outputJSON})
+}
+
+func (f *flags) checkOutput(cmd *cobra.Command, _ []string) error {
+	outputs := outputsOf(cmd)
+	if last := len(outputs) - 1; !slices.Contains(outputs, string(f.output)) {
+		return fmt.Errorf("--output: want %s or %s", strings.Join(outputs[:last], ", "), outputs[last])
 	}
+	return nil
+}
+
+func (o *output) Set(text string) error {
+	*o = output(clean(text))
 	return nil
 }
 
@@ -56,7 +77,8 @@ type flags struct {
 
 func addFlags(root *cobra.Command) *flags {
 	f, set := &flags{output: outputText}, root.PersistentFlags()
-	set.VarP(&f.output, "output", "o", "text or json")
+	set.VarP(&f.output, "output", "o", "text or json; also wide for list, and terraform or yaml for migrate")
+	root.PersistentPreRunE = f.checkOutput
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file; KUBECONFIG, then ~/.kube/config, when unset")
 	set.StringVar(&f.installNamespace, "install-namespace", "", "where podcreds runs; found from its webhook configuration, or else kube-system, when unset")
 	kubectl := clientcmd.RecommendedConfigOverrideFlags("")

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/leaderreport"
 	"podcreds.io/podcreds/internal/report"
@@ -42,6 +44,11 @@ func (p *program) lead(ctx context.Context) {
 	p.leading.Set(1)
 	defer p.leading.Set(0)
 	cluster := watches.New(watches.Config{Client: p.client, Settings: &p.wiring, Namespace: p.namespace, OnNewPod: p.mirror.PodCreated, Log: p.log})
+	stranded := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "podcreds_stranded_pods", Help: "Pods that are wired to an agent, on nodes where none is Ready. Only the leader has it.",
+	}, func() float64 { return float64(cluster.Stranded()) })
+	p.registry.MustRegister(stranded)
+	defer p.registry.Unregister(stranded)
 	var running sync.WaitGroup
 	if p.clusterName != "" {
 		running.Go(func() { p.mirror.Run(ctx, mirror.NewStored(p.client, p.log), cluster) })

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"podcreds.io/podcreds/internal/association"
 )
 
 // Command is a line for a POSIX shell. Only Shell makes one, so no word in it is ever code.
@@ -41,9 +43,14 @@ func (t Target) Podcreds(words ...string) Command {
 // CreateAssociation returns the command for an EKS association. It never fills
 // in a role: who gets which is for the user to say.
 func CreateAssociation(region, cluster, namespace, account string) Command {
+	return Associate(region, cluster, association.Account{Namespace: namespace, Name: account}, "ROLE_ARN")
+}
+
+// Associate is CreateAssociation for a role that the service account already has in another way.
+func Associate(region, cluster string, account association.Account, role string) Command {
 	words := []string{"aws", "eks", "create-pod-identity-association"}
 	if region != "" {
 		words = append(words, "--region", region)
 	}
-	return Shell(append(words, "--cluster-name", cluster, "--namespace", namespace, "--service-account", account, "--role-arn", "ROLE_ARN")...)
+	return Shell(append(words, "--cluster-name", cluster, "--namespace", account.Namespace, "--service-account", account.Name, "--role-arn", role)...)
 }

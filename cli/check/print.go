@@ -1,11 +1,13 @@
 package check
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 	"time"
 	"unicode"
 	"unicode/utf16"
@@ -69,6 +71,19 @@ func (p *Page) Title(text string) {
 // Line adds a line.
 func (p *Page) Line(indent int, text string) {
 	fmt.Fprintln(&p.text, strings.Repeat(" ", indent)+Printable(text))
+}
+
+// Table adds rows in columns, with - for an empty cell.
+func (p *Page) Table(rows [][]string) {
+	table := tabwriter.NewWriter(&p.text, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(Printable(cell), "-")
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // A Builder takes any write.
 }
 
 const levelWidth, nameWidth = 9, 14

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -68,14 +69,12 @@ func started(pod *corev1.Pod) time.Time {
 
 // NotReady returns the reason that an agent's readiness probe last gave, or else why it does not run. Most reasons have no cause.
 func NotReady(agent *corev1.Pod, events []*corev1.Event) (string, report.Cause) {
-	if waiting := Waiting(agent); waiting != "" {
-		return waiting, ""
-	}
+	waiting := Waiting(agent)
 	for _, event := range slices.Backward(events) {
-		if event.Reason == "Unhealthy" {
-			cause := report.Tagged(event.Message)
+		// An agent that stays unready is restarted, so a known cause says more than its container's state.
+		if cause := report.Tagged(event.Message); event.Reason == "Unhealthy" && (cause != "" || waiting == "") {
 			return strings.TrimSpace(strings.Replace(event.Message, report.Tag(cause), "", 1)), cause
 		}
 	}
-	return "its pod is " + string(agent.Status.Phase) + " and not Ready", ""
+	return cmp.Or(waiting, "its pod is "+string(agent.Status.Phase)+" and not Ready"), ""
 }

@@ -63,6 +63,12 @@ func Workload(pod *corev1.Pod) string {
 	return strings.ToLower(owner.Kind) + "/" + owner.Name
 }
 
+// Restartable reports whether kubectl rollout restart takes a workload.
+func Restartable(workload string) bool {
+	kind, _, _ := strings.Cut(workload, "/")
+	return kind == "deployment" || kind == "statefulset" || kind == "daemonset"
+}
+
 // The values of ComputeType for nodes that run no agent of ours.
 const (
 	AutoMode = "auto"

@@ -199,7 +199,7 @@ func (e *evidence) kubectl(words ...string) check.Command {
 func (e *evidence) recreate(lead string) check.Fix {
 	workload := cluster.Workload(e.pod)
 	switch kind, _, _ := strings.Cut(workload, "/"); {
-	case kind == "deployment" || kind == "statefulset" || kind == "daemonset":
+	case cluster.Restartable(workload):
 		return check.Fix{Text: lead + " recreate the pod:", Command: e.kubectl("rollout", "restart", workload)}
 	case kind == "pod":
 		return check.Fix{Text: lead + " delete the pod and create it again from its manifest. Nothing owns it, so it does not come back by itself."}

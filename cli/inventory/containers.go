@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"slices"
+	"strings"
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/internal/wiring"
@@ -36,7 +37,12 @@ func Shadowed(c wiring.Status, agentless bool) check.Cause {
 
 // Containers returns how each of the user's own containers gets credentials.
 func Containers(settings *wiring.Settings, pod *wiring.Pod) []wiring.Status {
-	return slices.DeleteFunc(settings.Inspect(pod), func(c wiring.Status) bool {
+	containers := slices.DeleteFunc(settings.Inspect(pod), func(c wiring.Status) bool {
 		return c.Init && (c.Container == wiring.GateContainer || c.Container == wiring.RelayContainer)
 	})
+	for i := range containers {
+		// That is how a pod's spec writes a dollar sign.
+		containers[i].IRSARole = strings.ReplaceAll(containers[i].IRSARole, "$$", "$")
+	}
+	return containers
 }

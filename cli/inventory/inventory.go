@@ -2,9 +2,12 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,7 +25,8 @@ type Inventory struct {
 	Now     time.Time
 	Install *cluster.Install
 	// Pods holds those that have not finished.
-	Pods cluster.Read[[]*Pod]
+	Pods      cluster.Read[[]*Pod]
+	namespace string
 
 	Associations cluster.Associations
 	Accounts     map[association.Account]*corev1.ServiceAccount
@@ -45,7 +49,7 @@ func (p *Pod) Account() association.Account {
 
 // Read makes all its requests at once. An empty namespace means all. Then, if not nil, runs beside them once the install is known.
 func Read(ctx context.Context, c *cluster.Client, namespace string, then func(*cluster.Install)) *Inventory {
-	v := &Inventory{Now: time.Now(), Accounts: map[association.Account]*corev1.ServiceAccount{}, Namespaces: map[string]*corev1.Namespace{}}
+	v := &Inventory{Now: time.Now(), namespace: namespace, Accounts: map[association.Account]*corev1.ServiceAccount{}, Namespaces: map[string]*corev1.Namespace{}}
 	var associationsErr, accountsErr, namespacesErr error
 	var reads sync.WaitGroup
 	reads.Go(func() { v.Pods = cluster.Result(readPods(ctx, c, namespace)) })
@@ -72,6 +76,25 @@ func (v *Inventory) Set(name association.Account) association.Set {
 // Facts returns what admission would know about a service account.
 func (v *Inventory) Facts(name association.Account) wiring.Facts {
 	return v.Install.Facts(name, v.Accounts[name], v.Namespaces[name.Namespace], v.Set(name))
+}
+
+// IRSARole returns the role that an annotation or the AWS webhook's ConfigMap gives a service account, or "".
+func (v *Inventory) IRSARole(name association.Account) string {
+	if v.Accounts[name] == nil {
+		return ""
+	}
+	facts := v.Facts(name)
+	return cmp.Or(facts.Account.Role, facts.Mapped.RoleARN)
+}
+
+// AllAccounts returns the service accounts that exist or have an association, sorted.
+func (v *Inventory) AllAccounts() []association.Account {
+	all := slices.Concat(slices.Collect(maps.Keys(v.Accounts)), slices.Collect(maps.Keys(v.Associations.Mirrored)), slices.Collect(maps.Keys(v.Associations.Declared)))
+	all = slices.DeleteFunc(all, func(a association.Account) bool { return v.namespace != "" && a.Namespace != v.namespace })
+	slices.SortFunc(all, func(a, b association.Account) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return slices.Compact(all)
 }
 
 func readPods(ctx context.Context, c *cluster.Client, namespace string) (pods []*Pod, err error) {

@@ -90,7 +90,7 @@ func TestWatcher(t *testing.T) {
 					t.Errorf("%.30s has %+v, want origin %q", a, set, origin)
 				}
 			}
-			wait.For(t, "news of the account with a hashed name", func() error {
+			wait.For(t, "a change to the account with a hashed name", func() error {
 				if _, ok := changed.Load(long); !ok {
 					return errors.New("none yet")
 				}

@@ -27,6 +27,8 @@ type Role struct {
 	// TrustRoles lists the roles that may assume this one, and ExternalID what they must send.
 	TrustRoles []string
 	ExternalID string
+	// TrustDocument is the trust policy that IAM shows. Only a call to IAM sets the fields above from it.
+	TrustDocument string
 	// MaxDuration is the longest STS session. The default is an hour.
 	MaxDuration time.Duration
 	// Allow lists the actions that the role may call, with optional wildcards.

@@ -15,6 +15,7 @@ import (
 // The IAM calls that the emulator serves: enough to set up and remove what an association needs.
 const (
 	CreateRole     = "iam:CreateRole"
+	GetRole        = "iam:GetRole"
 	UpdateTrust    = "iam:UpdateAssumeRolePolicy"
 	DeleteRole     = "iam:DeleteRole"
 	ListRoles      = "iam:ListRoles"
@@ -35,6 +36,7 @@ type iamRole struct {
 	ID             string `xml:"RoleId"`
 	ARN            string `xml:"Arn"`
 	CreateDate     time.Time
+	Trust          string `xml:"AssumeRolePolicyDocument,omitempty"`
 }
 
 type iamResult struct {
@@ -50,7 +52,7 @@ func (e *Emulator) iamOperation(name string) (operation, bool) {
 	action := "iam:" + name
 	var handle func(url.Values) (iamResult, *Error)
 	switch action {
-	case CreateRole, UpdateTrust, DeleteRole:
+	case CreateRole, GetRole, UpdateTrust, DeleteRole:
 		handle = func(form url.Values) (iamResult, *Error) { return e.changeRoleLocked(action, form) }
 	case ListRoles:
 		handle = e.listRolesLocked
@@ -73,7 +75,7 @@ func (e *Emulator) iamOperation(name string) (operation, bool) {
 
 func (r Role) describe() iamRole {
 	id, _, _ := strings.Cut(Session{RoleARN: r.ARN}.userID(), ":")
-	return iamRole{Path: "/", RoleName: path.Base(r.ARN), ID: id, ARN: r.ARN, CreateDate: r.usableAt.UTC().Truncate(time.Second)}
+	return iamRole{Path: "/", RoleName: path.Base(r.ARN), ID: id, ARN: r.ARN, CreateDate: r.usableAt.UTC().Truncate(time.Second), Trust: url.PathEscape(r.TrustDocument)}
 }
 
 func (e *Emulator) listRolesLocked(url.Values) (result iamResult, _ *Error) {
@@ -85,18 +87,26 @@ func (e *Emulator) listRolesLocked(url.Values) (result iamResult, _ *Error) {
 
 func (e *Emulator) changeRoleLocked(action string, form url.Values) (iamResult, *Error) {
 	arn := RoleARN(form.Get("RoleName"))
+	// A role's name is unique, whatever its path.
+	for known := range e.roles {
+		if strings.HasPrefix(known, RoleARN("")) && path.Base(known) == form.Get("RoleName") {
+			arn = known
+		}
+	}
 	old, exists := e.roles[arn]
 	switch {
 	case exists && action == CreateRole:
 		return iamResult{}, entityExists.saying("Role with name " + form.Get("RoleName") + " already exists.")
 	case !exists && action != CreateRole:
 		return iamResult{}, noSuchEntity.saying("The role with name " + form.Get("RoleName") + " cannot be found.")
+	case action == GetRole:
+		return iamResult{Role: new(old.describe())}, nil
 	case action == DeleteRole:
 		delete(e.roles, arn)
 		return iamResult{}, nil
 	}
-	role := Role{ARN: arn, Allow: old.Allow}
-	if !role.trust(form.Get("AssumeRolePolicyDocument")+form.Get("PolicyDocument"), e.providerName()) {
+	role := Role{ARN: arn, Allow: old.Allow, TrustDocument: form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument")}
+	if !role.trust(role.TrustDocument, e.providerName()) {
 		return iamResult{}, &Error{http.StatusBadRequest, "MalformedPolicyDocument", "Syntax errors in policy."}
 	}
 	return iamResult{Role: new(e.roles[e.putRoleLocked(role)].describe())}, nil
@@ -179,3 +189,6 @@ func (e *Emulator) useProviderLocked(action string, form url.Values) (iamResult,
 	e.settings.ProviderAudiences = audiences
 	return iamResult{ProviderARN: arn, Audiences: audiences}, nil
 }
+
+// TrustDocument returns a role's trust policy, as it was last set.
+func (e *Emulator) TrustDocument(role string) string { return e.role(RoleARN(role)).TrustDocument }

@@ -62,6 +62,10 @@ func webhookScale(ctx context.Context, b *bench) error {
 		func() error {
 			return b.timeCLI(ctx, "podcreds explain, in that cluster", "explain", "-n", namespace(1), name(1))
 		},
+		func() error { return b.timeCLI(ctx, "podcreds list -A, in that cluster", "list", "-A") },
+		func() error {
+			return b.timeCLI(ctx, "podcreds migrate -A, in that cluster", "migrate", "-A", "--cluster-name", "test")
+		},
 		func() error { return addPods(pods / 2) },
 		func() error { return memory("50,000 accounts and 20,000 pods") },
 	} {

@@ -73,6 +73,13 @@ func BenchmarkLargeCluster(b *testing.B) {
 		b.ReportMetric(cpu.Seconds()/float64(b.N), "CPU-s/op")
 		b.ReportMetric(float64(size.Load())/(workloads*replicas), "JSON-bytes/pod")
 	})
+	b.Run("list", func(b *testing.B) {
+		var cpu time.Duration
+		for b.Loop() {
+			cpu += podcreds(b, "list", "-A").want(b, 0, "deployment/app-499").cpu
+		}
+		b.ReportMetric(cpu.Seconds()/float64(b.N), "CPU-s/op")
+	})
 	b.Run("explain", func(b *testing.B) {
 		for b.Loop() {
 			podcreds(b, "explain", "-n", names[0], "app-0-0").want(b, 1, "no agent runs on node "+stack.Node)

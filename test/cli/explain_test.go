@@ -223,7 +223,7 @@ func TestSecretsNeverShow(t *testing.T) {
 	podcreds(t, "status", "-n", ns).want(t, 1, "Using other credentials", "ShadowedByKeys")
 	podcreds(t, "explain", "-n", ns, "sa/apq").want(t, 2, "The nearest name is app")
 	podcreds(t, "explain", "-n", ns, "app", "-c", "typo").want(t, 2, `has no container "typo"`)
-	for _, args := range [][]string{{"explain", "app"}, {"explain", "app", "-c", "login"}, {"explain", "sa/app"}, {"status"}} {
+	for _, args := range [][]string{{"explain", "app"}, {"explain", "app", "-c", "login"}, {"explain", "sa/app"}, {"status"}, {"list"}, {"migrate"}} {
 		for _, format := range []string{"text", "json"} {
 			if r := podcreds(t, append(args, "-n", ns, "-o", format)...); strings.Contains(r.String(), secret) || r.stdout == "" {
 				t.Errorf("%v: %s", args, r)
@@ -250,7 +250,7 @@ func TestTextFromTheClusterStaysText(t *testing.T) {
 	}, metav1.CreateOptions{})
 	must.Succeed(err)
 
-	for _, args := range [][]string{{"explain", "skipped"}, {"explain", "wired"}, {"status"}, {"status", "--context", odd[:8]}} {
+	for _, args := range [][]string{{"explain", "skipped"}, {"explain", "wired"}, {"status"}, {"list"}, {"status", "--context", odd[:8]}} {
 		for _, format := range []string{"text", "json"} {
 			r := podcreds(t, append(args, "-n", ns, "-o", format)...)
 			out := r.stdout + r.stderr

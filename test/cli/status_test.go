@@ -77,6 +77,24 @@ func TestStatusFromBeforeInstallToAfterRemoval(t *testing.T) {
 	if lists(healthy.Dependents, worker); !healthy.Installed || healthy.CertificateExpires.IsZero() || healthy.MirrorListedAt.IsZero() {
 		t.Errorf("after the install: %+v", healthy)
 	}
+	stranded := func(want float64) {
+		wait.For(t, "the count of pods with no agent", func() error {
+			if got := must.Metrics(webhook.Program).Sum("podcreds_stranded_pods"); got != want {
+				return fmt.Errorf("it is %v", got)
+			}
+			return nil
+		})
+	}
+	must.Succeed(s.CreateNode(t.Context(), "bare"))
+	for _, node := range []string{"migrating", "bare"} {
+		pod := stack.NewPod(ns, node, "worker")
+		pod.Spec.NodeName = node
+		must.Pod(pod)
+	}
+	stranded(1)
+	must.Succeed(errors.Join(s.DeletePod(t.Context(), stack.NewPod(ns, "bare", "")), s.DeletePod(t.Context(), stack.NewPod(ns, "migrating", "")),
+		s.Client.CoreV1().Nodes().Delete(t.Context(), "bare", metav1.DeleteOptions{})))
+	stranded(0)
 	worker.Detail = "gets AWS_EC2_METADATA_DISABLED=true"
 	lists(healthy.LateBindingAll, api, worker)
 

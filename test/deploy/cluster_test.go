@@ -46,6 +46,7 @@ func TestOnAnAPIServer(t *testing.T) {
 	t.Run("Fail", func(t *testing.T) { checkFail(t, plane) })
 	t.Run("evictions", func(t *testing.T) { checkEvictions(t, plane) })
 	t.Run("rights", func(t *testing.T) { checkRights(t, plane) })
+	t.Run("reader", func(t *testing.T) { checkReader(t, plane) })
 	t.Run("values", func(t *testing.T) {
 		for _, file := range []string{releasedValues, fullValues} {
 			if err := plane.Apply(t.Context(), render(t, "--values="+Path(t, file)).without(t, "monitoring.coreos.com")); err != nil {
@@ -156,3 +157,33 @@ func checkRights(t *testing.T, plane *controlplane.ControlPlane) {
 }
 
 const configurations = "admissionregistration.k8s.io mutatingwebhookconfigurations"
+
+func checkReader(t *testing.T, plane *controlplane.ControlPlane) {
+	if err := plane.Apply(t.Context(), []byte(`#
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: auditor},
+ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podcreds-reader}, subjects: [{kind: User, name: auditor}]}`)); err != nil {
+		t.Fatal(err)
+	}
+	for _, command := range []string{"status", "list -A", "migrate -A -o yaml"} {
+		wait.For(t, "the reader's role to be enough for "+command, func() error {
+			cmd := exec.CommandContext(t.Context(), tools.Binary(t, "./cmd/podcreds"), strings.Fields(command+" --as auditor")...)
+			cmd.Env = []string{"KUBECONFIG=" + plane.Kubeconfig}
+			// With no webhook running, status finds problems.
+			out, _ := cmd.CombinedOutput()
+			if text := string(out); text == "" || strings.Contains(text, "you may not") || strings.Contains(text, "fill in ISSUER") || strings.HasPrefix(text, "podcreds:") {
+				return errors.New(text)
+			}
+			return nil
+		})
+	}
+	view, err := plane.Client.RbacV1().ClusterRoles().Get(t.Context(), "view", metav1.GetOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	parts, err := plane.Client.RbacV1().ClusterRoles().List(t.Context(), metav1.ListOptions{
+		LabelSelector: metav1.FormatLabelSelector(&view.AggregationRule.ClusterRoleSelectors[0]) + ",app.kubernetes.io/name=podcreds",
+	})
+	if err != nil || len(parts.Items) != 1 || strings.Join(parts.Items[0].Rules[0].Verbs, " ") != "get list watch" {
+		t.Errorf("view takes in %v: %v", parts, err)
+	}
+}

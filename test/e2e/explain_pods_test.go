@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +16,6 @@ import (
 	"podcreds.io/podcreds/cli/explain"
 	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/test/awsemu"
-	"podcreds.io/podcreds/test/deploy"
 )
 
 const (
@@ -166,15 +164,11 @@ func (c *cluster) explainCases(pods map[string]*corev1.Pod) {
 	}
 }
 
-// explainFromEvents asks as a tenant, and as a user with the documented role, which lacks port-forward.
+// explainFromEvents asks as a tenant, and as a user with the chart's role, which lacks port-forward.
 func (c *cluster) explainFromEvents(pods map[string]*corev1.Pod) {
 	c.kubectl("-n", explained, "create", "rolebinding", "tenant", "--clusterrole=view", "--user=tenant")
-	page, err := os.ReadFile(deploy.Path(c.t, "docs/cli.md"))
-	_, role, _ := strings.Cut(string(page), "```yaml")
-	role, _, _ = strings.Cut(role, "```")
-	c.check(errors.Join(err, c.Apply(c.t.Context(), []byte(role))))
 	c.kubectl("create", "clusterrolebinding", "auditor", "--clusterrole=podcreds-reader", "--user=auditor")
-	c.await("the documented role to be enough for status", func() error {
+	c.await("the chart's role to be enough for status", func() error {
 		if out, code := c.podcreds("status", "--as", "auditor"); code != 1 || strings.Contains(out, "you may not") || !strings.Contains(out, "pod/distrusted") {
 			return errors.New(out)
 		}

@@ -88,6 +88,8 @@ type Template struct {
 	AvoidsDisruption    bool
 	// IsAgent marks podcreds' own agent.
 	IsAgent bool
+	// IsAWSAgent marks AWS's, and AsksAgent a pod that is wired to either.
+	IsAWSAgent, AsksAgent bool
 }
 
 func (w *Watches) keepPod(o *podObject) (Pod, bool) {
@@ -102,7 +104,9 @@ func (w *Watches) keepPod(o *podObject) (Pod, bool) {
 			Controller: view.Controller, Revision: labels.Revision,
 			LateBinding: view.LateBinding(), Repair: view.Repair(), Wait: cmp.Or(view.Annotations[wiring.WaitAnnotation], view.Labels[wiring.WaitAnnotation]),
 			HostNetwork: view.HostNetwork, Windows: view.Windows, Fargate: view.Fargate, AvoidsDisruption: view.AvoidsDisruption(),
-			IsAgent: own && labels.Component == "agent",
+			IsAgent:    own && labels.Component == "agent",
+			IsAWSAgent: f.Metadata.Namespace == "kube-system" && labels.Name == "eks-pod-identity-agent",
+			AsksAgent:  !view.Agentless() && (slices.ContainsFunc(view.Containers, w.asksAgent) || slices.ContainsFunc(view.InitContainers, w.asksAgent)),
 		}),
 		Node:        unique.Make(f.Spec.NodeName),
 		Created:     f.Metadata.CreationTimestamp.Unix(),
@@ -111,6 +115,11 @@ func (w *Watches) keepPod(o *podObject) (Pod, bool) {
 		Terminating: f.Metadata.DeletionTimestamp != "",
 		Unwired:     !own && len(w.config.Settings.Unwired(view)) > 0,
 	}, true
+}
+
+func (w *Watches) asksAgent(c wiring.Container) bool {
+	uri, _ := c.Lookup(wiring.EnvFullURI)
+	return uri.Value != "" && (uri.Value == w.config.Settings.AgentURI || uri.Value == wiring.DefaultURI)
 }
 
 // View rebuilds as much of a pod as the wiring rules read.

@@ -26,6 +26,14 @@ groups:
           severity: info
         annotations:
           summary: Pods keep being refused with {{ $labels.outcome }}. Their Events name the fix.
+      - alert: PodcredsAgentCannotReadAssociations
+        expr: |
+          max by (node) (podcreds_watch_stale_seconds{job="podcreds-agent", resource=~".*associations"}) > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot read associations, so it goes on serving roles that may have been changed or deleted.
   - name: podcreds-webhook
     rules:
       - alert: PodcredsWebhookDown
@@ -65,6 +73,21 @@ groups:
           severity: warning
         annotations:
           summary: Pods with an association are not wired. `podcreds status` lists them.
+      - alert: PodcredsPodsMissed
+        expr: |
+          sum(increase(podcreds_repairs_total{result="evicted"}[15m])) > 0
+          or sum(increase(podcreds_webhook_lookups_total{outcome=~"timeout|denied|error"}[15m])) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: Pods were admitted with no answer about their association, or were evicted because they had been missed.
+      - alert: PodcredsPodsWithoutAgent
+        expr: max(podcreds_stranded_pods) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: Wired pods run on nodes where no agent is Ready. `podcreds status` lists them.
       - alert: PodcredsCertificateExpiring
         expr: min(podcreds_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
         for: 15m
@@ -82,7 +105,10 @@ groups:
   - name: podcreds-watches
     rules:
       - alert: PodcredsWatchStale
-        expr: max by (job, resource) (podcreds_watch_stale_seconds) > 300
+        expr: |
+          max by (job, resource) (
+            podcreds_watch_stale_seconds unless podcreds_watch_stale_seconds{job="podcreds-agent", resource=~".*associations"}
+          ) > 300
         for: 5m
         labels:
           severity: warning

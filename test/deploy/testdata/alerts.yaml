@@ -18,6 +18,10 @@ tests:
       - {series: 'podcreds_mirror_age_seconds{pod="follower"}', values: 0+60x60}
       - {series: podcreds_mirror_permission_missing, values: 1x2 0x57}
       - {series: podcreds_unwired_pods, values: 0x60}
+      - {series: podcreds_stranded_pods, values: 0x30 40x3 0x26}
+      - {series: 'podcreds_repairs_total{result="evicted"}', values: 7x60}
+      - {series: 'podcreds_webhook_lookups_total{outcome="absent"}', values: 0+10x60}
+      - {series: 'podcreds_watch_stale_seconds{job="podcreds-agent", node="a", resource="associations"}', values: 0x20 60+60x3 0x35}
       - {series: 'podcreds_certificate_problem{problem="SecretMissing"}', values: 0x60}
       - {series: 'podcreds_certificate_expiry_timestamp_seconds{pod="leader"}', values: 10000000x60}
       - {series: 'podcreds_certificate_expiry_timestamp_seconds{pod="follower"}', values: 0x60}
@@ -36,6 +40,8 @@ tests:
       - {series: 'up{job="podcreds-webhook"}', values: 0x60}
       - {series: podcreds_webhook_leader, values: 0x60}
       - {series: podcreds_unwired_pods, values: 2x60}
+      - {series: podcreds_stranded_pods, values: 3x60}
+      - {series: 'podcreds_webhook_lookups_total{outcome="timeout"}', values: 0x55 1x4}
       - {series: podcreds_certificate_expiry_timestamp_seconds, values: 500000x60}
       - {series: 'podcreds_certificate_problem{problem="SecretMissing"}', values: 1x60}
       - {series: 'podcreds_watch_stale_seconds{job="podcreds-agent", resource="pods"}', values: 0+60x60}
@@ -50,6 +56,8 @@ tests:
           - {labels: '{alertname="PodcredsWebhookDown"}', value: 1}
           - {labels: '{alertname="PodcredsNoLeader"}', value: 1}
           - {labels: '{alertname="PodcredsUnwiredPods"}', value: 1}
+          - {labels: '{alertname="PodcredsPodsWithoutAgent"}', value: 1}
+          - {labels: '{alertname="PodcredsPodsMissed"}', value: 1}
           - {labels: '{alertname="PodcredsCertificateExpiring"}', value: 1}
           - {labels: '{alertname="PodcredsCertificateProblem"}', value: 1}
           - {labels: '{alertname="PodcredsWatchStale"}', value: 1}
@@ -68,3 +76,16 @@ tests:
       - expr: sum by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
         exp_samples: [{labels: '{alertname="PodcredsMirrorStale"}', value: 1}]
+
+  - name: an agent that cannot read associations raises one alert, and a repair another
+    interval: 1m
+    input_series:
+      - {series: 'up{job="podcreds-webhook"}', values: 1x60}
+      - {series: 'podcreds_watch_stale_seconds{job="podcreds-agent", node="a", resource="mirroredassociations"}', values: 0+60x60}
+      - {series: 'podcreds_repairs_total{result="evicted"}', values: 0x55 1x4}
+    promql_expr_test:
+      - expr: sum by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="PodcredsAgentCannotReadAssociations", node="a"}', value: 1}
+          - {labels: '{alertname="PodcredsPodsMissed"}', value: 1}
