@@ -116,7 +116,7 @@ func TestAPodThatTheWatchHasNotShownIsRead(t *testing.T) {
 		}
 		n.Store("new-1", "")
 		time.Sleep(5 * time.Second)
-		n.checker.Recheck(pod("new-1"))
+		_ = n.checker.Recheck(pod("new-1"))
 		n.expect("new-1", report.PodGone, 0)
 	})
 }

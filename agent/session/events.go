@@ -93,6 +93,7 @@ type Service uint8
 const (
 	// EKSAuth is followed, if it fails, by a read of the associations.
 	EKSAuth Service = iota
+	// STS is for a Declared association.
 	STS
 	// APIServer is that read alone, outside EKS.
 	APIServer

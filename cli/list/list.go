@@ -27,7 +27,8 @@ const (
 	OwnEndpoint Via = "OwnEndpoint"
 	// NodeRole is what is left to an SDK that is told nothing, if it can reach instance metadata.
 	NodeRole Via = "NodeRole"
-	None     Via = "None"
+	// None is no way at all.
+	None Via = "None"
 	// Unknown is a wired container whose association may not be in the mirror.
 	Unknown Via = "Unknown"
 )
