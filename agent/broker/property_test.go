@@ -151,8 +151,9 @@ func (h *history) change(account string) {
 		})
 		lag := max(time.Duration(h.random.IntN(2)*h.random.IntN(89_000))*time.Millisecond, time.Until(state.reachesAuth)+time.Microsecond)
 		next.reachesAuth = time.Now().Add(lag)
+		role, version := next.role, next.version
 		time.AfterFunc(lag, func() {
-			h.with(func(f *facts) { f.roles[account], f.ids[account], f.versions[account] = next.role, id, next.version })
+			h.with(func(f *facts) { f.roles[account], f.ids[account], f.versions[account] = role, id, version })
 		})
 	}
 	if h.snapshot().blind {
