@@ -60,10 +60,11 @@ func connect(c *config, aws *exchange.Client, now func() time.Time, log *slog.Lo
 	})
 	watcher := association.NewWatcher(association.WatcherConfig{
 		Client: client, Log: log, ListUpTo: listUpTo,
-		OnChange: func(account association.Account) { k.broker.Changed(account) },
+		OnChange:   func(account association.Account) { k.broker.Changed(account) },
+		OnPatterns: func() { k.broker.Sweep(checker.Recheck) },
 	})
-	k.pods, k.associations = checker, &associations{Watcher: watcher, client: client, namespace: settings.Env("POD_NAMESPACE"), now: now}
-	k.watches = []kube.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared()}
+	k.pods, k.associations = checker, &associations{Watcher: watcher, pods: checker, client: client, namespace: settings.Env("POD_NAMESPACE"), now: now}
+	k.watches = []kube.Watch{checker.Watch(), watcher.Mirrored(), watcher.Declared(), watcher.Cluster()}
 	k.tasks = []task{checker.Run, watcher.Run}
 	if c.policy.OnEKS {
 		k.tasks = append(k.tasks, func(ctx context.Context) { aws.Warm(ctx, checker.Starting, checker.Started()) })
@@ -111,7 +112,7 @@ type noCluster struct{}
 
 func (noCluster) Check(context.Context, token.Pod) *fault.Error   { return nil }
 func (noCluster) Recheck(token.Pod) *fault.Error                  { return nil }
-func (noCluster) Get(association.Account) association.Set         { return association.Set{} }
+func (noCluster) Get(token.Pod) association.Set                   { return association.Set{} }
 func (noCluster) Fill(context.Context, association.Account) error { return kube.ErrNoCluster }
 func (noCluster) Track(association.Account)                       {}
 func (noCluster) Untrack(association.Account)                     {}

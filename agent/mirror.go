@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"podcreds.io/podcreds/agent/pods"
+	"podcreds.io/podcreds/agent/token"
 	"podcreds.io/podcreds/internal/association"
 	"podcreds.io/podcreds/internal/kube"
 	"podcreds.io/podcreds/internal/report"
@@ -30,6 +32,7 @@ func (l lease) Identity() kube.Meta { return l.Metadata.Meta }
 // associations adds to the watcher what the webhook's leader says about the mirror.
 type associations struct {
 	*association.Watcher
+	pods      *pods.Checker
 	client    *kube.Client
 	namespace string
 	now       func() time.Time
@@ -37,6 +40,16 @@ type associations struct {
 	// mu is held during a read, so that one serves all who wait.
 	mu               sync.Mutex
 	readAt, listedAt time.Time
+}
+
+// Get leaves the Declared association unknown where it hangs on the network of a pod that has not been seen.
+func (a *associations) Get(pod token.Pod) association.Set {
+	hostNetwork, known := a.pods.HostNetwork(pod)
+	set := a.GetFor(pod.Account, hostNetwork)
+	if !known && set.Declared != a.GetFor(pod.Account, true).Declared {
+		set.Declared, set.DeclaredKnown = association.Association{}, false
+	}
+	return set
 }
 
 // MirrorCurrent is false for a mirror that has stopped or lacks its IAM role, however empty it looks.

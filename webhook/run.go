@@ -130,6 +130,7 @@ func assemble(ctx context.Context, o *options, log *slog.Logger) (*program, erro
 	}
 	p.facts = facts.New(sources)
 	lookups.Store = p.facts
+	lookups.Patterns = &gather.PatternSource{Client: p.client, Cached: p.facts.Patterns}
 	p.gatherer = gather.New(lookups)
 	mirroring.Queue = p.gatherer.EKSQueue()
 	p.mirror = mirror.New(mirroring)

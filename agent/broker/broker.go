@@ -30,7 +30,7 @@ type Exchanger interface {
 
 // Associations is the watcher. It must report changes to Broker.Changed.
 type Associations interface {
-	Get(account association.Account) association.Set
+	Get(pod token.Pod) association.Set
 	Fill(ctx context.Context, account association.Account) error
 	Track(account association.Account)
 	Untrack(account association.Account)
@@ -155,9 +155,8 @@ func (b *Broker) Changed(account association.Account) {
 }
 
 func (b *Broker) readAssociations(account association.Account, now session.Now) {
-	set := b.config.Associations.Get(account)
 	for e := range b.accounts[account] {
-		e.session.AssociationsRead(set, now)
+		e.session.AssociationsRead(b.config.Associations.Get(e.token().Pod), now)
 		b.advance(e, now)
 	}
 }

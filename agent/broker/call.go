@@ -8,7 +8,6 @@ import (
 	"podcreds.io/podcreds/agent/scheduler"
 	"podcreds.io/podcreds/agent/session"
 	"podcreds.io/podcreds/agent/token"
-	"podcreds.io/podcreds/internal/association"
 )
 
 const readTimeout = 2 * time.Second
@@ -34,11 +33,11 @@ func (b *Broker) sendCalls(now session.Now) {
 }
 
 func (b *Broker) call(ticket scheduler.Ticket[*entry], call session.Call, t *token.Token) {
-	outcome, account := b.exchange(call, t), t.Pod.Account
+	outcome := b.exchange(call, t)
 	if call.To != session.STS && outcome.Credentials == nil {
 		// What comes next depends on the associations.
-		b.fill(account)
-		if set := b.config.Associations.Get(account); set.Declared.Exists() && outcome.Failure != nil && outcome.Failure.Temporary() {
+		b.fill(t.Pod)
+		if set := b.config.Associations.Get(t.Pod); set.Declared.Exists() && outcome.Failure != nil && outcome.Failure.Temporary() {
 			ctx, cancel := context.WithTimeout(b.lifetime, readTimeout)
 			outcome.MirrorCurrent = b.config.Associations.MirrorCurrent(ctx)
 			cancel()
@@ -55,13 +54,13 @@ func (b *Broker) call(ticket scheduler.Ticket[*entry], call session.Call, t *tok
 				return
 			}
 		}
-		e.session.AssociationsRead(b.config.Associations.Get(account), now)
+		e.session.AssociationsRead(b.config.Associations.Get(t.Pod), now)
 		e.session.Answered(call, outcome, now)
 		b.advance(e, now)
 	})
 	// The pod has its answer. In a large cluster the mirror has yet to be compared with it.
 	if outcome.Credentials != nil {
-		b.fill(account)
+		b.fill(t.Pod)
 	}
 }
 
@@ -79,12 +78,12 @@ func (b *Broker) exchange(call session.Call, t *token.Token) session.Outcome {
 }
 
 // fill has the watcher read what it lacks about a service account. What it finds comes through Changed.
-func (b *Broker) fill(account association.Account) {
-	if set := b.config.Associations.Get(account); set.MirroredKnown && set.DeclaredKnown {
+func (b *Broker) fill(pod token.Pod) {
+	if set := b.config.Associations.Get(pod); set.MirroredKnown && set.DeclaredKnown {
 		return
 	}
 	ctx, cancel := context.WithTimeout(b.lifetime, readTimeout)
 	defer cancel()
 	// A failure leaves the associations unknown, and the watcher logs the cause.
-	_ = b.config.Associations.Fill(ctx, account)
+	_ = b.config.Associations.Fill(ctx, pod.Account)
 }

@@ -58,7 +58,7 @@ func (b *Broker) newEntry(pod token.Pod, s session.Session, now session.Now) *en
 		b.config.Associations.Track(pod.Account)
 	}
 	b.accounts[pod.Account][e] = true
-	e.session.AssociationsRead(b.config.Associations.Get(pod.Account), now)
+	e.session.AssociationsRead(b.config.Associations.Get(pod), now)
 	return e
 }
 

@@ -207,7 +207,8 @@ func (w *world) Declared(ctx context.Context, t *token.Token, spec association.S
 
 type watcher struct{ *world }
 
-func (w watcher) Get(account association.Account) (set association.Set) {
+func (w watcher) Get(pod token.Pod) (set association.Set) {
+	account := pod.Account
 	w.with(func(f *facts) {
 		if !f.blind {
 			set = f.sets[account.Name]

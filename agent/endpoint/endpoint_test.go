@@ -31,7 +31,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type willing struct{ broker.Exchanger }
 
 func (willing) Check(context.Context, token.Pod) *fault.Error   { return nil }
-func (willing) Get(association.Account) association.Set         { return association.Set{} }
+func (willing) Get(token.Pod) association.Set                   { return association.Set{} }
 func (willing) Fill(context.Context, association.Account) error { return nil }
 func (willing) Track(association.Account)                       {}
 func (willing) Untrack(association.Account)                     {}

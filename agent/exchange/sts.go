@@ -23,6 +23,9 @@ const shortestSession = 900
 // Declared assumes a Declared association's role with the pod's own token, and
 // then its target role, if any. The node's credentials play no part.
 func (c *Client) Declared(ctx context.Context, t *token.Token, spec association.Spec) (*Credentials, *fault.Error) {
+	if err := spec.Check(); err != nil {
+		return nil, fault.New(report.AssociationInvalid, t.Pod.Account, err.Error())
+	}
 	session := spec.Session(t.Pod.Account.Namespace, t.Pod.Name)
 	var seconds *int32
 	// The CRD admits only a valid duration, so this fails only on an empty one.

@@ -32,6 +32,7 @@ type object struct {
 	Spec struct {
 		NodeName       string `json:"nodeName"`
 		ServiceAccount string `json:"serviceAccountName"`
+		HostNetwork    bool   `json:"hostNetwork"`
 	} `json:"spec"`
 	Status struct {
 		Phase string `json:"phase"`
@@ -50,12 +51,13 @@ func (o *object) pod() (token.Pod, bool) {
 type watched struct {
 	token.Pod
 	// starting means that it is wired and has yet to run.
-	starting bool
+	starting    bool
+	hostNetwork bool
 }
 
 func (o *object) watched() (watched, bool) {
 	pod, unfinished := o.pod()
-	return watched{pod, o.Metadata.Labels.Wired != "" && o.Status.Phase == "Pending"}, unfinished
+	return watched{pod, o.Metadata.Labels.Wired != "" && o.Status.Phase == "Pending", o.Spec.HostNetwork}, unfinished
 }
 
 func key(pod token.Pod) kube.Key { return kube.Key{Namespace: pod.Account.Namespace, Name: pod.Name} }
@@ -109,6 +111,17 @@ func New(config Config) *Checker {
 
 // Watch returns the pod watch, for its health.
 func (c *Checker) Watch() kube.Watch { return c.watch }
+
+// HostNetwork reports whether a pod is on the host network, and whether that is known.
+func (c *Checker) HostNetwork(pod token.Pod) (on, known bool) {
+	if seen, _ := c.watch.Get(key(pod)); seen.Pod == pod {
+		return seen.hostNetwork, true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	u := c.unseen[pod]
+	return u != nil && u.place == hereOnHost, u != nil && (u.place == here || u.place == hereOnHost)
+}
 
 // Starting counts the wired pods that have yet to run.
 func (c *Checker) Starting() (count int) {

@@ -33,6 +33,7 @@ const (
 	// unknown counts as here, so that pods are served while the API server is away.
 	unknown place = iota
 	here
+	hereOnHost
 	elsewhere
 	gone
 )
@@ -123,6 +124,9 @@ func (c *Checker) locate(ctx context.Context, pod token.Pod) place {
 	}
 	if found.Spec.NodeName != c.config.Node {
 		return elsewhere
+	}
+	if found.Spec.HostNetwork {
+		return hereOnHost
 	}
 	return here
 }

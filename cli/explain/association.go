@@ -65,14 +65,24 @@ func (e *evidence) describeAssociation(a *association.Association) check.Check {
 	if a.ID != "" {
 		name += " " + a.ID
 	}
+	if a.Origin == association.Declared && a.Source != "" {
+		name = association.ClusterKind + " " + a.Source
+	}
 	result := check.New(check.OK, "", name+" gives "+cmp.Or(a.Role(), "a role that the mirror has yet to read"))
 	if a.Spec.TargetRoleARN != "" {
 		result.Summary += " through " + a.Spec.RoleARN
 	}
 	if a.Origin == association.EKS && e.set.Declared.Exists() {
-		result.Details = []string{"It outranks the account's Association object, which is not used."}
+		result.Details = []string{"It outranks the account's Declared association, which is not used."}
 	}
 	if a.Origin != association.Declared || e.credentials != nil {
+		return result
+	}
+	if a.Source != "" {
+		if err := a.Spec.Check(); err != nil {
+			return check.New(check.Problem, AssociationInvalid, "AWS would refuse "+name+" for this service account: "+err.Error()).
+				With(check.Fix{Text: "Correct it:", Command: e.Command.Kubectl("edit", association.ClusterResource().String(), a.Source)})
+		}
 		return result
 	}
 	ready := meta.FindStatusCondition(e.declared.Status.Conditions, "Ready")

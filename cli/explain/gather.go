@@ -24,6 +24,7 @@ type gatherer struct {
 	install      func() *cluster.Install
 	namespace    func() (*corev1.Namespace, error)
 	associations func() (cluster.Associations, error)
+	patterns     func() (*association.Patterns, error)
 	webhooks     func() ([]*corev1.Pod, error)
 	policies     func() (policies, error)
 	issuer       func() string
@@ -39,6 +40,7 @@ func newGatherer(ctx context.Context, c *cluster.Client, namespace string, optio
 		return cluster.Get[corev1.Namespace](ctx, c, "namespaces", "", namespace)
 	})
 	g.associations = sync.OnceValues(func() (cluster.Associations, error) { return c.Associations(ctx) })
+	g.patterns = sync.OnceValues(func() (*association.Patterns, error) { return c.Patterns(ctx) })
 	g.webhooks = sync.OnceValues(func() ([]*corev1.Pod, error) { return cluster.List[corev1.Pod](ctx, c, g.install().Webhooks()) })
 	g.policies = sync.OnceValues(func() (policies, error) { return readPolicies(ctx, c, namespace) })
 	g.issuer = sync.OnceValue(func() string { return c.Issuer(ctx) })
@@ -59,6 +61,7 @@ func (g *gatherer) gather(ctx context.Context, pod *corev1.Pod, now time.Time) (
 	for _, err := range slices.Concat(e.errs, []error{err, e.install.Leader.Err, e.install.RolesErr}) {
 		e.note(err)
 	}
+	g.cover(e)
 	e.facts = e.install.Facts(e.name, e.account, e.namespace, e.set)
 	if pod.UID == "" {
 		return e, nil
@@ -86,6 +89,16 @@ func (g *gatherer) gather(ctx context.Context, pod *corev1.Pod, now time.Time) (
 		e.issuer = g.issuer()
 	}
 	return e, nil
+}
+
+// cover gives a pod with no Association that of its pattern. Pods of one account may differ in that.
+func (g *gatherer) cover(e *evidence) {
+	if e.set.DeclaredKnown && !e.set.Declared.Exists() {
+		patterns, err := g.patterns()
+		e.accountEvidence = new(*e.accountEvidence)
+		e.set.DeclaredKnown = e.note(err)
+		e.set.Cover(patterns, e.name, e.view.HostNetwork)
+	}
 }
 
 func (g *gatherer) account(ctx context.Context, name association.Account, now time.Time) *accountEvidence {

@@ -70,7 +70,17 @@ func Read(ctx context.Context, c *cluster.Client, namespace string, then func(*c
 
 // Set returns a service account's associations.
 func (v *Inventory) Set(name association.Account) association.Set {
-	return v.Associations.Of(name, v.Now)
+	return v.Associations.Of(name, false, v.Now)
+}
+
+// SetOf returns a pod's associations, which lack most patterns on the host network.
+func (v *Inventory) SetOf(p *Pod) association.Set {
+	return v.Associations.Of(p.Account(), p.HostNetwork, v.Now)
+}
+
+// FactsOf returns what admission would know about a pod.
+func (v *Inventory) FactsOf(p *Pod) wiring.Facts {
+	return v.Install.Facts(p.Account(), v.Accounts[p.Account()], v.Namespaces[p.Namespace], v.SetOf(p))
 }
 
 // Facts returns what admission would know about a service account.

@@ -139,7 +139,7 @@ func unread(v *inventory.Inventory) []string {
 
 // grants returns each way in which one of a pod's containers gets credentials, in the order in which SDKs try them.
 func grants(v *inventory.Inventory, pod *inventory.Pod) (found []Grant) {
-	set := v.Set(pod.Account())
+	set := v.SetOf(pod)
 	for _, c := range inventory.Containers(&v.Install.Settings, pod.Pod) {
 		var g Grant
 		switch {

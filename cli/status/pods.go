@@ -72,7 +72,7 @@ func (s *state) sortPods(r *Report) {
 			continue
 		}
 
-		facts := s.Facts(p.Account())
+		facts := s.FactsOf(p)
 		now, then := settings.Decide(p.Pod, facts), everywhere.Decide(p.Pod, facts)
 		lacks := len(settings.Unwired(p.Pod)) > 0
 		if lacks && (now.Rule == wiring.RuleEKS || now.Rule == wiring.RuleDeclared) && now.Route != wiring.Unreachable && s.Install.Reviews(s.Namespaces[p.Namespace]) {

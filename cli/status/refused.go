@@ -27,7 +27,7 @@ func (s *state) sortRefusals(r *Report) {
 		if node := s.nodes.ByName[p.Node]; node != nil {
 			agent = cluster.Serving(node.Agents)
 		}
-		switch last, set := cluster.ExchangeOf(event), s.Set(p.Account()); {
+		switch last, set := cluster.ExchangeOf(event), s.SetOf(p); {
 		case last.Cause == report.Served:
 		case cluster.Outdated(last, &set, agent, s.Now) == "":
 			present.add(p, string(last.Cause))

@@ -27,3 +27,8 @@ output "role_arns" {
   description = "The associated roles, under the keys webhook and vpc_cni."
   value       = { for key, association in aws_eks_pod_identity_association.this : key => association.role_arn }
 }
+
+output "trust_policies" {
+  description = "For each of trust_patterns, a role's trust policy that admits the service accounts it covers."
+  value       = local.trust_policies
+}

@@ -116,3 +116,29 @@ variable "values" {
   default     = []
   nullable    = false
 }
+
+variable "oidc_provider_arn" {
+  description = "The cluster's IAM OIDC provider, such as module.eks.oidc_provider_arn. Only trust_patterns needs it."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.oidc_provider_arn == null ? length(var.trust_patterns) == 0 : can(regex("^arn:[a-z-]+:iam::[0-9]{12}:oidc-provider/\\S+$", trimspace(var.oidc_provider_arn)))
+    error_message = "Give the ARN of the cluster's IAM OIDC provider, which trust_patterns needs."
+  }
+}
+
+variable "trust_patterns" {
+  description = "The patterns of ClusterAssociations, to get a trust policy for each in the output trust_policies."
+  type        = map(object({ namespaces = list(string), service_accounts = list(string) }))
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition = alltrue([
+      for p in values(var.trust_patterns) : length(p.namespaces) > 0 && length(p.service_accounts) > 0 &&
+      alltrue([for name in concat(p.namespaces, p.service_accounts) : can(regex("^[a-z0-9*.-]+$", name))])
+    ])
+    error_message = "Give at least one namespace and one service account, in lower case, with * as the only wildcard."
+  }
+}

@@ -23,7 +23,7 @@ const (
 	EKS Origin = "EKS"
 	// Expected is an ACK or Crossplane object that EKS does not list yet.
 	Expected Origin = "Expected"
-	// Declared is an Association object, exchanged through STS.
+	// Declared is an Association or ClusterAssociation object, exchanged through STS.
 	Declared Origin = "Declared"
 )
 
@@ -37,7 +37,7 @@ type Association struct {
 	ID string
 	// Spec's RoleARN is empty for an EKS association that the mirror has not described yet.
 	Spec Spec
-	// Source names the object behind an Expected association.
+	// Source names the object behind an Expected association, or the ClusterAssociation behind a Declared one.
 	Source string
 	// ChangedAt is when it was created or last modified, as far as its object tells.
 	ChangedAt time.Time

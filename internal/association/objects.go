@@ -11,7 +11,7 @@ import (
 	"podcreds.io/podcreds/internal/kube"
 )
 
-// The API group of both kinds. Their schemas are in deploy/chart/crds.
+// The API group of all kinds. Their schemas are in deploy/chart/crds.
 const (
 	Group      = "podcreds.io"
 	Version    = "v1alpha1"

@@ -9,6 +9,7 @@ type Sources struct {
 }
 
 // Winner returns the source whose role the account's pods get, or "". This is the only statement of their order.
+// Within Declared, [Set.Cover] puts an Association before a ClusterAssociation.
 func (s Sources) Winner() Origin {
 	switch {
 	case s.EKS:

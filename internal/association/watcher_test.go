@@ -57,6 +57,7 @@ func TestWatcher(t *testing.T) {
 			t.Cleanup(group.Wait)
 			<-w.Mirrored().Synced()
 			<-w.Declared().Synced()
+			must(w.Fill(t.Context(), account("untracked")))
 			if known := w.Get(account("api")).MirroredKnown; known != (listUpTo != 2) {
 				t.Errorf("an account that is not tracked is known: %t", known)
 			}

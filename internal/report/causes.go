@@ -20,6 +20,7 @@ const (
 	PodGone             Cause = "PodGone"
 	NoAssociation       Cause = "NoAssociation"
 	AssociationUnknown  Cause = "AssociationUnknown"
+	AssociationInvalid  Cause = "AssociationInvalid"
 	TrustRefused        Cause = "TrustRefused"
 	NodeRoleDenied      Cause = "NodeRoleDenied"
 	NodeCredentials     Cause = "NodeCredentials"
@@ -66,6 +67,8 @@ var advice = []Advice{
 		"Create an Association (podcreds.io/v1alpha1) named ${name} in namespace ${namespace} with spec.roleArn, and this pod gets credentials with no restart"},
 	{AssociationUnknown, AnyStep, "the agent cannot read Association objects, so it does not know the role of service account ${account}",
 		"Check that the podcreds CRDs are installed and that the agent can reach the API server"},
+	{AssociationInvalid, AnyStep, "AWS would refuse the association of service account ${account}, once its names are filled in",
+		"Correct the ClusterAssociation, or give the service account an Association of its own"},
 	{TrustRefused, AtEKSAuth, "EKS Auth refused service account ${account} its role",
 		"The role's trust policy must allow sts:AssumeRole and sts:TagSession for pods.eks.amazonaws.com"},
 	{TrustRefused, AtSTS, "STS refused service account ${account} its role",

@@ -64,6 +64,11 @@ func (w *patcher) checkRoute() {
 		w.warn("the pod gets no relay: " + obstacle)
 		w.Route = cmp.Or(map[Route]Route{Relay: Agent, RelayToSTS: Unreachable}[w.Route], w.Route)
 	}
+	if w.Rule == RuleDeclared {
+		if err := w.facts.Declaration.Check(); err != nil {
+			w.warn("AWS will refuse the service account's association: " + err.Error())
+		}
+	}
 	if w.Route == Unreachable && w.Rule != RuleNone {
 		w.warn("the pod gets no AWS credentials, because no agent runs on Fargate or Windows. " + w.advice())
 	}

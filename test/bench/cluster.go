@@ -68,6 +68,7 @@ func webhookScale(ctx context.Context, b *bench) error {
 		},
 		func() error { return addPods(pods / 2) },
 		func() error { return memory("50,000 accounts and 20,000 pods") },
+		func() error { return b.patternCosts(ctx, ", 50,000 accounts") },
 	} {
 		if err := step(); err != nil {
 			return err

@@ -51,6 +51,8 @@ func scenarios() []scenario {
 		// These are Kubernetes' default rates.
 		{name: "scale-up", run: scaleUp, controllers: []string{"--kube-api-qps=20", "--kube-api-burst=30"}},
 		{name: "webhook-scale", run: webhookScale},
+		{name: "patterns", run: patterns},
+		{name: "relay", run: relay},
 		{name: "mirror", run: mirrorStart},
 	}, raceScenarios()...)
 }

@@ -110,16 +110,16 @@ func TestAChangedRoleAndACuredRefusal(t *testing.T) {
 	shared.AWS.PutLagged(awsemu.Association{Namespace: ns, ServiceAccount: "app", RoleARN: role("new")}, awsemu.Lag{Auth: time.Hour})
 	explains(t, args, explain.ChangePending, 3, "it gets "+role("old")+" for now, and then "+role("new"), "The pod holds "+role("old")+" until ", "up to 90 s")
 
-	must.Account(ns, "declared", nil)
+	must.Account(ns, "redeclared", nil)
 	for _, name := range []string{"first", "second"} {
-		must.Succeed(shared.Declare(t.Context(), ns, "declared", shared.AWS.PutRole(awsemu.Role{ARN: role(name), TrustAccounts: []string{ns + "/*"}})))
+		must.Succeed(shared.Declare(t.Context(), ns, "redeclared", shared.AWS.PutRole(awsemu.Role{ARN: role(name), TrustAccounts: []string{ns + "/*"}})))
 		if name == "first" {
-			must.Session(agent, must.Token(runningOn(t, agent, ns, "declared", "declared")))
+			must.Session(agent, must.Token(runningOn(t, agent, ns, "redeclared", "redeclared")))
 		}
 	}
-	args[len(args)-1] = "declared"
+	args[len(args)-1] = "redeclared"
 	explains(t, args, "", 0, "gets "+role("second")+" at its next request", "The pod holds "+role("first")+" until ", "CredentialsHeld")
-	must.Succeed(undeclare(t, ns, "declared"))
+	must.Succeed(undeclare(t, ns, "redeclared"))
 	explains(t, args, "NoAssociation", 1, "The pod holds "+role("first")+" until ")
 }
 

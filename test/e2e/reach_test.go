@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,8 +59,8 @@ func TestRelayLetsARestrictedPodFinish(t *testing.T) {
 	c.expectRole(c.create(pod), "relayed")
 }
 
-// It has its own cluster, for a node with no agent and a kubelet to restart.
-func TestOldBotocoreAndFargate(t *testing.T) {
+// It has its own cluster, for a pattern of every namespace, a node with no agent and a kubelet to restart.
+func TestPatternsFargateAndOldBotocore(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.grantWebhook()
@@ -70,6 +71,7 @@ func TestOldBotocoreAndFargate(t *testing.T) {
 	c.join(ec2, agentless)
 	c.helm()
 	c.awaitInstall()
+	t.Run("patterns", func(t *testing.T) { c.in(t).expectPatternsToCover() })
 	t.Run("Fargate", func(t *testing.T) { c.in(t).expectNoAgentNeeded(agentless) })
 	t.Run("botocore", func(t *testing.T) { c.in(t).expectOldBotocoreAcrossARotation(ec2) })
 }
@@ -145,4 +147,23 @@ func (c *cluster) expectNoAgentNeeded(node *nodes.Node) {
 			c.t.Error("the node has an agent")
 		}
 	}
+}
+
+func (c *cluster) expectPatternsToCover() {
+	role := c.AWS.PutRole(awsemu.Role{ARN: "preview-api", TrustAccounts: []string{"preview-*/api"}, TrustAudience: podidentity.Audience})
+	c.apply(`{apiVersion: podcreds.io/v1alpha1, kind: ClusterAssociation, metadata: {name: previews},
+spec: {namespaces: ["*"], serviceAccounts: [api], roleArn: "` + strings.TrimSuffix(role, "api") + `${serviceAccount}"}}`)
+	create := func(namespace, account string) *corev1.Pod {
+		c.apply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}\n---\n{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: %[1]s, name: %s}}", namespace, account))
+		pod := c.pod(namespace, account, "workload", "whoami")
+		pod.Spec.ServiceAccountName = account
+		return c.create(pod)
+	}
+	c.expectRole(create("preview-7", "api"), "preview-api")
+	for _, pod := range []*corev1.Pod{create("preview-7", "other"), create(system, "api")} {
+		if pod.Annotations["podcreds.io/wired"] != "" || credentialsURL(pod) != "" {
+			c.t.Errorf("%s/%s was changed", pod.Namespace, pod.Name)
+		}
+	}
+	c.kubectl("wait", "clusterassociation/previews", "--for=jsonpath={.status.serviceAccounts}=1", "--timeout", patience.String())
 }

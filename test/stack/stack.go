@@ -51,7 +51,7 @@ kind: ClusterRole
 metadata: {name: stack-agent}
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-- {apiGroups: [podcreds.io], resources: [associations, mirroredassociations], verbs: [get, list, watch]}
+- {apiGroups: [podcreds.io], resources: [associations, clusterassociations, mirroredassociations], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podcreds-webhook], verbs: [get]}
 - {nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks], verbs: [get]}

@@ -19,14 +19,16 @@ type Known struct {
 	CreatedAt time.Time
 	// Mirrored means that the mirror is the only source that gives the account an EKS association.
 	Mirrored bool
+	// Pattern names the ClusterAssociation behind the Declared association, if any.
+	Pattern string
 	// Unselected means that the API server does not send the namespace's pods to the webhook.
 	Unselected bool
 }
 
-// Get answers from memory.
-func (s *Store) Get(name association.Account) Known {
-	set := s.associations.Get(name)
-	k := Known{Facts: wiring.NewFacts(&set)}
+// Get answers from memory, for a pod of the account that is or is not on the host network.
+func (s *Store) Get(name association.Account, hostNetwork bool) Known {
+	set := s.associations.GetFor(name, hostNetwork)
+	k := Known{Facts: wiring.NewFacts(&set), Pattern: set.Declared.Source}
 	listed := s.config.Identities.Has(name)
 	k.Mirrored, k.EKS = k.EKS && !listed, k.EKS || listed
 	if !k.Expected && s.config.Expected != nil {
@@ -74,7 +76,7 @@ func (s *Store) ReadDeclared(ctx context.Context, name association.Account, k *K
 	o, err := kube.Get[association.DeclaredObject](ctx, s.config.Client, association.DeclaredResource(), kube.Key(name))
 	if err == nil {
 		k.Declared, k.Declaration = true, o.Spec
-	} else if apierrors.IsNotFound(err) {
+	} else if apierrors.IsNotFound(err) && k.Pattern == "" {
 		k.Declared, k.Declaration = false, association.Spec{}
 	}
 	return err

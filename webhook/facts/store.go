@@ -67,9 +67,10 @@ func New(config Config) *Store {
 	})
 	s.associations = association.NewWatcher(association.WatcherConfig{
 		Client: config.Client, Log: config.Log,
-		OnChange: func(account association.Account) { s.changes.Publish(names.Scope(account)) },
+		OnChange:   func(account association.Account) { s.changes.Publish(names.Scope(account)) },
+		OnPatterns: func() { s.changes.Publish(names.Scope{}) },
 	})
-	telemetry.RegisterWatches(config.Metrics, s.accounts, s.namespaces, s.associations.Mirrored(), s.associations.Declared())
+	telemetry.RegisterWatches(config.Metrics, s.accounts, s.namespaces, s.associations.Mirrored(), s.associations.Declared(), s.associations.Cluster())
 	s.roles.Store(&wiring.RoleMap{})
 	if config.RoleMapNamespace != "" {
 		s.roleText = kube.NewCache(kube.CacheConfig[object, string]{
@@ -155,4 +156,18 @@ func (s *Store) DeclaredAccounts(yield func(association.Account) bool) {
 			return
 		}
 	}
+}
+
+// Patterns returns the ClusterAssociations, or nil.
+func (s *Store) Patterns() *association.Patterns {
+	patterns, _ := s.associations.Patterns()
+	return patterns
+}
+
+// Accounts returns every service account.
+func (s *Store) Accounts() (all []association.Account) {
+	for key := range s.accounts.All {
+		all = append(all, association.Account(key))
+	}
+	return all
 }

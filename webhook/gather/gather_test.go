@@ -46,9 +46,17 @@ type world struct {
 	*Gatherer
 	cached                  facts.Known
 	eks, declared, expected source
+	patterns                patternSource
 }
 
-func (w *world) Get(association.Account) facts.Known                                  { return w.cached }
+type patternSource struct {
+	source
+	latest *association.Patterns
+}
+
+func (s *patternSource) Latest() *association.Patterns { return s.latest }
+
+func (w *world) Get(association.Account, bool) facts.Known                            { return w.cached }
 func (*world) ReadAccount(context.Context, association.Account, *facts.Known) error   { return nil }
 func (*world) ReadNamespace(context.Context, association.Account, *facts.Known) error { return nil }
 func (*world) ReadDeclared(context.Context, association.Account, *facts.Known) error  { return nil }
@@ -59,7 +67,7 @@ func newWorld(t *testing.T) *world {
 	w := &world{cached: facts.Known{AccountIs: kube.Present, NamespaceIs: kube.Present}}
 	w.Gatherer = New(Config{
 		Store: w, Settings: new(wiring.Defaults()), Eviction: &eviction.Policy{Enabled: true},
-		EKS: &w.eks, Declared: &w.declared, Expected: &w.expected, EKSRate: 10, Timeout: 3 * time.Second,
+		EKS: &w.eks, Declared: &w.declared, Expected: &w.expected, Patterns: &w.patterns, EKSRate: 10, Timeout: 3 * time.Second,
 		Metrics: prometheus.NewRegistry(), Log: slog.New(slog.DiscardHandler),
 	})
 	ctx, stop := context.WithCancel(t.Context())
@@ -77,6 +85,11 @@ func (w *world) admit(t *testing.T, pod wiring.Pod) (wiring.Rule, wiring.Facts, 
 
 func TestNoPodFallsOnTheCachesWord(t *testing.T) {
 	irsa := func(w *world) { w.cached.Account.Role = "arn:aws:iam::111122223333:role/web" }
+	covered := func(w *world) {
+		var o association.ClusterObject
+		o.Spec.Namespaces, o.Spec.ServiceAccounts = []string{"sh*"}, []string{"*"}
+		w.patterns.latest = association.NewPatterns([]association.Pattern{o.Pattern()})
+	}
 	mirrored := func(w *world) { w.cached.EKS, w.cached.Mirrored = true, true }
 	for name, c := range map[string]struct {
 		setUp     func(*world)
@@ -88,6 +101,8 @@ func TestNoPodFallsOnTheCachesWord(t *testing.T) {
 		"nothing":                  {setUp: func(*world) {}, rule: wiring.RuleNone, eksCalls: true},
 		"EKS":                      {setUp: func(w *world) { w.eks.has.Store(true) }, rule: wiring.RuleEKS, eksCalls: true},
 		"an Association":           {setUp: func(w *world) { w.declared.has.Store(true) }, rule: wiring.RuleDeclared, eksCalls: true},
+		"a ClusterAssociation":     {setUp: covered, rule: wiring.RuleDeclared, eksCalls: true},
+		"patterns are away":        {setUp: func(w *world) { w.patterns.away.Store(true) }, rule: wiring.RuleNone, eksCalls: true, warnsOver: "the ClusterAssociation"},
 		"an ACK object":            {setUp: func(w *world) { w.expected.has.Store(true) }, rule: wiring.RuleExpected, eksCalls: true},
 		"mirrored":                 {setUp: mirrored, rule: wiring.RuleEKS},
 		"EKS over IRSA":            {setUp: func(w *world) { irsa(w); w.eks.has.Store(true) }, rule: wiring.RuleEKS, eksCalls: true},

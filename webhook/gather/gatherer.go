@@ -36,12 +36,18 @@ const (
 
 // Store is facts.Store.
 type Store interface {
-	Get(name association.Account) facts.Known
+	Get(name association.Account, hostNetwork bool) facts.Known
 	ReadAccount(ctx context.Context, name association.Account, k *facts.Known) error
 	ReadNamespace(ctx context.Context, name association.Account, k *facts.Known) error
 	ReadDeclared(ctx context.Context, name association.Account, k *facts.Known) error
 	MirroredAccounts(yield func(association.Account) bool)
 	DeclaredAccounts(yield func(association.Account) bool)
+}
+
+// Patterns is a PatternSource.
+type Patterns interface {
+	lookup.Source
+	Latest() *association.Patterns
 }
 
 // Config describes a Gatherer.
@@ -51,6 +57,7 @@ type Config struct {
 	Eviction *eviction.Policy
 	// EKS and Expected are nil outside EKS.
 	EKS, Declared, Expected lookup.Source
+	Patterns                Patterns
 	// EKSRate is the most calls a second to EKS, and OnEKSPage sees what they return.
 	EKSRate   float64
 	OnEKSPage func(lookup.Progress)
@@ -64,9 +71,9 @@ type Config struct {
 type Gatherer struct {
 	config Config
 	// eks and expected have no queue outside EKS.
-	account, namespace, eks, declared, expected kind
-	objects                                     *rate.Limiter
-	missingAccounts                             prometheus.Counter
+	account, namespace, eks, declared, patterns, expected kind
+	objects                                               *rate.Limiter
+	missingAccounts                                       prometheus.Counter
 	// answered holds new accounts that have had an answer, and shared the owners that may reuse theirs.
 	answered recent[association.Account]
 	shared   recent[sharing]
@@ -118,6 +125,7 @@ func New(config Config) *Gatherer {
 		declared: newKind("declared", "the Association", lookup.Config{
 			Source: config.Declared, Rate: declaredRate, Known: config.Store.DeclaredAccounts,
 		}),
+		patterns: newKind("patterns", "the ClusterAssociation of", lookup.Config{Source: config.Patterns, Rate: declaredRate}),
 		expected: newKind("expected", "the ACK and Crossplane objects of", lookup.Config{Source: config.Expected, Rate: expectedRate}),
 		objects:  rate.NewLimiter(objectRate, objectRate),
 		missingAccounts: prometheus.NewCounter(prometheus.CounterOpts{
@@ -138,7 +146,7 @@ func (g *Gatherer) EKSQueue() *lookup.Queue { return g.eks.queue }
 func (g *Gatherer) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	for _, queue := range []*lookup.Queue{g.eks.queue, g.declared.queue, g.expected.queue} {
+	for _, queue := range []*lookup.Queue{g.eks.queue, g.declared.queue, g.patterns.queue, g.expected.queue} {
 		if queue != nil {
 			running.Go(func() { queue.Run(ctx) })
 		}

@@ -19,7 +19,7 @@ import (
 // look-up that might have changed them and got no answer.
 func (g *Gatherer) Gather(ctx context.Context, pod *wiring.Pod) (wiring.Facts, []string) {
 	name := association.Account{Namespace: pod.Namespace, Name: pod.ServiceAccount}
-	known := g.config.Store.Get(name)
+	known := g.config.Store.Get(name, pod.HostNetwork)
 	known.EKSUnknown = g.eks.queue == nil && (known.Mirrored || !known.EKS)
 	if known.AccountIs == kube.Present && known.NamespaceIs == kube.Present && !g.doubts(pod, &known).any() || !names.Valid(name) {
 		return known.Facts, nil
@@ -103,7 +103,7 @@ func (r *review) readObject(ctx context.Context, k kind, read func(context.Conte
 func (r *review) findAssociations(ctx context.Context) {
 	doubts := r.doubts(r.pod, &r.Known)
 	if doubts.spec {
-		r.readObject(ctx, r.declared, r.config.Store.ReadDeclared)
+		r.readSpec(ctx)
 		if doubts = r.doubts(r.pod, &r.Known); !doubts.eks {
 			return
 		}
@@ -141,12 +141,17 @@ func (r *review) ask(ctx context.Context, doubts doubts, question lookup.Questio
 	// EKS comes last, since it takes longest.
 	sources := []asked{
 		{kind: r.declared, wanted: doubts.objects, fact: &r.Declared},
+		{kind: r.patterns, wanted: doubts.objects, fact: &r.Declared},
 		{kind: r.expected, wanted: doubts.objects && r.expected.queue != nil, fact: &r.Expected},
 		{kind: r.eks, wanted: doubts.eks, fact: &r.EKS},
 	}
 	for i := range sources {
 		if s := &sources[i]; s.wanted {
-			s.ticket = s.queue.Ask(question)
+			if s.queue == r.patterns.queue {
+				s.ticket = r.askPatterns()
+			} else {
+				s.ticket = s.queue.Ask(question)
+			}
 			defer s.ticket.Withdraw()
 		}
 	}
@@ -155,6 +160,9 @@ func (r *review) ask(ctx context.Context, doubts doubts, question lookup.Questio
 			continue
 		}
 		outcome := s.ticket.Wait(ctx)
+		if s.queue == r.patterns.queue {
+			outcome = r.cover(outcome)
+		}
 		if outcome.Answered() {
 			*s.fact = outcome == lookup.Found
 		} else if s.queue == r.eks.queue {

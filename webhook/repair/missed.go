@@ -63,7 +63,7 @@ func (t *term) judge(key kube.Key, pod watches.Pod) bool {
 		return false
 	}
 	template := pod.Template.Value()
-	known := t.config.Facts.Get(template.Account)
+	known := t.config.Facts.Get(template.Account, template.HostNetwork)
 	if known.Sources().Winner() == "" || known.AccountIs == kube.Unknown || known.NamespaceIs == kube.Unknown || known.Unselected {
 		return false
 	}

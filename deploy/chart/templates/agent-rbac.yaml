@@ -22,7 +22,7 @@ rules:
     verbs: [get, list, watch]
   {{- end }}
   - apiGroups: [podcreds.io]
-    resources: [associations, mirroredassociations]
+    resources: [associations, clusterassociations, mirroredassociations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]

@@ -22,10 +22,10 @@ rules:
     resources: [nodes]
     verbs: [list, watch, patch]
   - apiGroups: [podcreds.io]
-    resources: [associations, mirroredassociations]
+    resources: [associations, clusterassociations, mirroredassociations]
     verbs: [get, list, watch]
   - apiGroups: [podcreds.io]
-    resources: [associations/status]
+    resources: [associations/status, clusterassociations/status]
     verbs: [patch]
   {{- if include "podcreds.clusterName" . }}
   - apiGroups: [podcreds.io]

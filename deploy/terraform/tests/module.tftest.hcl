@@ -124,3 +124,25 @@ run "wrong_inputs" {
     var.cluster_arn, var.cluster_endpoint, var.image_repository, var.ip_family, var.agent_port, var.late_binding, var.existing_role_arns,
   ]
 }
+
+run "trust_policies" {
+  variables {
+    oidc_provider_arn = "arn:aws:iam::111122223333:oidc-provider/oidc.example/id/A"
+    trust_patterns = {
+      previews = { namespaces = ["preview-*"], service_accounts = ["api", "worker-*"] }
+      named    = { namespaces = ["kube-system"], service_accounts = ["default"] }
+    }
+  }
+  assert {
+    condition = jsondecode(output.trust_policies.previews).Statement[0].Condition == {
+      StringEquals  = { "oidc.example/id/A:aud" = ["pods.eks.amazonaws.com"] }
+      StringLike    = { "oidc.example/id/A:sub" = ["system:serviceaccount:preview-*:api", "system:serviceaccount:preview-*:worker-*"] }
+      StringNotLike = { "oidc.example/id/A:sub" = ["system:serviceaccount:kube-system:*", "system:serviceaccount:*:default"] }
+    }
+    error_message = "The policy must admit what the patterns cover, and no more."
+  }
+  assert {
+    condition     = keys(jsondecode(output.trust_policies.named).Statement[0].Condition) == ["StringEquals", "StringLike"]
+    error_message = "What is named exactly must be admitted."
+  }
+}
