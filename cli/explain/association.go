@@ -101,19 +101,22 @@ func (e *evidence) none() check.Check {
 	if result.Details = append(result.Details, e.holds()...); e.install.KnowsEKS() && e.install.Leader.Value.Mirror != nil && e.presentCause() == "" {
 		result.Details = append(result.Details, "EKS's associations were last listed "+e.ago(e.install.Leader.Value.Mirror.ListedAt)+".")
 	}
-	if rule := e.view.Stamp().Rule; rule == wiring.RuleEKS || rule == wiring.RuleDeclared {
-		result.Details = append(result.Details, "It had one at admission. Credentials that its SDK already holds stay valid until they expire.")
+	rule := e.view.Stamp().Rule
+	hadOne := rule == wiring.RuleEKS || rule == wiring.RuleDeclared || e.held() != nil
+	if hadOne {
+		result.Details = append(result.Details, "It had one earlier. Credentials that its SDK already holds stay valid until they expire.")
 	}
 	if e.mirrored != nil {
 		result.Details = append(result.Details, e.mirrored.Spec.Source+" announced one, but EKS never listed it. Read that object's status.")
 	}
 	namespaces, accounts := e.nearMisses()
-	if len(namespaces) > 0 {
+	// For a pod that has had an association, neither the namespace nor the name is a mistake.
+	if len(namespaces) > 0 && !hadOne {
 		result.Cause = AssociationElsewhere
 		result.Summary = fmt.Sprintf("the association for account %s is in namespace %s, not in %s", e.name.Name, few(namespaces), e.name.Namespace)
 		result.Details = append(result.Details, "An association serves one account in one namespace, and cannot be moved.")
 	}
-	if len(accounts) > 0 {
+	if len(accounts) > 0 && !hadOne {
 		result.Details = append(result.Details, "The nearest name here that has one, in case either is misspelt: "+nearest(e.name.Name, accounts)+".")
 	}
 	result = result.With(e.create("Create")...)

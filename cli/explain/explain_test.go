@@ -205,7 +205,10 @@ func TestDiagnosis(t *testing.T) {
 		"as old as its association":  {[]change{missedBy(0)}, check.Problem, NotWired, "before its association or"},
 		"newer than its association": {[]change{missedBy(-time.Minute)}, check.Problem, WebhookMissed, "webhook was down"},
 		"ahead of the mirror":        {[]change{young, unassociated, silent, func(e *evidence) { e.pod.CreationTimestamp.Time = e.now }}, check.Unknown, NoRequest, "does not show it yet"},
-		"misspelt": {[]change{unassociated, silent, func(e *evidence) {
+		"deleted, with a namesake elsewhere": {[]change{unassociated, silent, func(e *evidence) {
+			e.others.Declared = map[association.Account]*association.DeclaredObject{{Namespace: "other", Name: "app"}: nil}
+		}}, check.Problem, "NoAssociation", "It had one earlier"},
+		"misspelt": {[]change{unassociated, silent, annotation(wiring.WiredAnnotation, "rule=late-binding"), func(e *evidence) {
 			e.others.Declared = map[association.Account]*association.DeclaredObject{{Namespace: "shop", Name: "admin"}: nil, {Namespace: "shop", Name: "apps"}: nil}
 		}}, check.Problem, "NoAssociation", "misspelt: apps."},
 		"agent newer than the pod":   {[]change{silent, func(e *evidence) { e.live.StartedAt = e.now }}, check.Unknown, NoRequest, "may still hold"},
