@@ -179,5 +179,5 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(answer.Body)))
 	w.WriteHeader(answer.Status)
-	_, _ = w.Write(answer.Body) //nolint:gosec // It is JSON, and is sent as such.
+	_, _ = w.Write(answer.Body)
 }

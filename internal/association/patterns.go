@@ -54,7 +54,7 @@ func NewPatterns(list []Pattern) *Patterns {
 		accounts, accountLength := prefixes(list[i].accounts)
 		// Of two prefixes, the one that fewer patterns have so far tells them apart better.
 		sharers := cmp.Compare(len(p.byNamespace.ranks[namespaces[0]]), len(p.byAccount.ranks[accounts[0]]))
-		if rank := int32(i); cmp.Or(sharers, accountLength-namespaceLength) <= 0 { //nolint:gosec // etcd holds far fewer objects.
+		if rank := int32(i); cmp.Or(sharers, accountLength-namespaceLength) <= 0 {
 			p.byNamespace.add(namespaces, rank)
 		} else {
 			p.byAccount.add(accounts, rank)

@@ -22,8 +22,8 @@ func names(text string) (list []string, err error) {
 
 func TestReadsOnlyWhatIsAsked(t *testing.T) {
 	for text, want := range map[string][]string{
-		` { "x" : {"items":[{"name":"no"}]}, "items" : [ {"name":"a\n","y":[1]} , {"n\u0061me":"b"} ] } `: {"a\n", "b"},
-		`{"items":[{"name":1},null,[],{"Name":"x"}]}`:                                                     {"", "", "", ""},
+		`{ "x" : {"items":[{"name":"no"}]}, "items" : [ {"name":"a\n","y":[1]} , {"n\u0061me":"b"} ] }`: {"a\n", "b"},
+		`{"items":[{"name":1},null,[],{"Name":"x"}]}`:                                                   {"", "", "", ""},
 		`{"items":{"name":"a"}}`: nil,
 		`[]`:                     nil,
 	} {

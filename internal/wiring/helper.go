@@ -47,7 +47,7 @@ type helperJSON struct {
 	Command                  []string         `json:"command"`
 	Env                      []variable       `json:"env"`
 	VolumeMounts             []tokenMount     `json:"volumeMounts,omitempty"`
-	Resources                requirementsJSON `json:"resources,omitempty"`
+	Resources                requirementsJSON `json:"resources"`
 	RestartPolicy            string           `json:"restartPolicy,omitempty"`
 	StartupProbe             *probeJSON       `json:"startupProbe,omitempty"`
 	TerminationMessagePolicy string           `json:"terminationMessagePolicy"`
