@@ -107,6 +107,10 @@ func (p *Pattern) covers(account Account, hostNetwork bool) bool {
 
 func matches(list, name string, exactly bool) bool {
 	for glob := range strings.SplitSeq(list, ",") {
+		// Globs that start with a star escape the index, so their ends are compared first.
+		if !strings.HasSuffix(name, glob[strings.LastIndexByte(glob, '*')+1:]) {
+			continue
+		}
 		// The CRD admits no special character but the star.
 		if matched, _ := path.Match(glob, name); glob == name || matched && !exactly {
 			return true
