@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -88,7 +87,9 @@ func TestInALargeClusterAnAgentReadsOnlyItsOwnAssociations(t *testing.T) {
 	n.Succeed(s.Mirror(t.Context(), s.AWS.Associate(n.namespace, "app", "from-eks")))
 	n.await(token, "from-eks")
 	for _, request := range n.agent.Link.Requests() {
-		if query := request.URL.Query(); strings.HasSuffix(request.URL.Path, "associations") && !query.Has("watch") && query.Get("limit") != "1" {
+		// Any pattern may match a pod, so ClusterAssociations are always listed.
+		perAccount := slices.Contains([]string{"associations", "mirroredassociations"}, filepath.Base(request.URL.Path))
+		if query := request.URL.Query(); perAccount && !query.Has("watch") && query.Get("limit") != "1" {
 			t.Errorf("the agent listed %s", &request.URL)
 		}
 	}
