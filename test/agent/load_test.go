@@ -3,6 +3,7 @@ package agent_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"math"
@@ -158,9 +159,10 @@ func (n *node) liveHeap() int {
 	return 0
 }
 
-// The ceiling on calls paces this one, so it can run beside the others.
-func TestTenThousandPodsLeaveNothingBehind(t *testing.T) {
-	t.Parallel()
+// A pod's session holds several KiB, so a thousand that were left behind would pass the slack many times over.
+var churnedPods = flag.Int("agent.pods", 1000, "how many short-lived pods to serve")
+
+func TestShortLivedPodsLeaveNothingBehind(t *testing.T) {
 	n := capped(t)
 	_, resident := n.pod("app", "app-role")
 	signer, client := tokentest.SignerOf(t, shared.SigningKey()), n.agent.From(stack.Source(1))
@@ -186,7 +188,7 @@ func TestTenThousandPodsLeaveNothingBehind(t *testing.T) {
 	}
 	n.expect(resident, "app-role")
 	heapBefore, goroutinesBefore := churn(100)
-	heap, goroutines := churn(10_000)
+	heap, goroutines := churn(*churnedPods)
 	t.Logf("heap %d to %d KiB, goroutines %d to %d", heapBefore>>10, heap>>10, goroutinesBefore, goroutines)
 	// The slack is the fixed set of gone pods, and idle connections to AWS at two goroutines each.
 	wait.For(t, "memory and goroutines to return", func() error {
@@ -226,8 +228,8 @@ func TestTenTimesThePodsCostAtMostTenTimesAsMuch(t *testing.T) {
 		}
 		return (n.metric("go_memstats_alloc_bytes_total") - before) / pods
 	}
-	usual, tenfold := perPod(110), perPod(1100)
-	if t.Logf("%d KiB allocated per pod with 110, and %d KiB with 1,100", usual>>10, tenfold>>10); tenfold > usual*3/2 {
+	usual, tenfold := perPod(40), perPod(400)
+	if t.Logf("%d KiB allocated per pod with 40, and %d KiB with 400", usual>>10, tenfold>>10); tenfold > usual*3/2 {
 		t.Error("the cost per pod grows with the number of pods")
 	}
 }

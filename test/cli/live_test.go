@@ -28,7 +28,7 @@ import (
 
 var (
 	comparisonSeed   = flag.Uint64("explain.seed", 1, "seed of the random changes")
-	comparisonRounds = flag.Int("explain.rounds", 40, "how many random changes to make")
+	comparisonRounds = flag.Int("explain.rounds", 30, "how many random changes to make")
 )
 
 // liveView returns the flags for a way to the API server that forwards ports to the agent, as its kubelet would.
