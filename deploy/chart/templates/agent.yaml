@@ -92,7 +92,7 @@ spec:
           livenessProbe:
             exec:
               command: [/podcreds-agent, probe, --live]
-            periodSeconds: 150
+            periodSeconds: 300
             timeoutSeconds: 30
             failureThreshold: 2
           resources:
