@@ -1,9 +1,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS = -s -w -X podcreds.io/podcreds/internal/version.Version=$(VERSION)
 
-# Most test packages start an API server, so only a few run at once.
-TEST_PACKAGES ?= ./...
-TEST_JOBS ?= 2
+# Most test packages start an API server, so only a few run at once. Those that spend longest waiting go first.
+TEST_PACKAGES ?= ./test/soak ./test/agent ./test/webhook ./test/clients ./test/cli ./...
+TEST_JOBS ?= 3
 SOAK_TIME ?= 5m
 SOAK_SEED ?= 0
 FUZZ_TIME ?= 1m
@@ -45,7 +45,7 @@ endif
 
 # Go's test cache cannot see the binaries that tests build, hence -count=1.
 test: ## Run the tests with the race detector
-	go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
+	go test -race -count=1 -p $(TEST_JOBS) -parallel 8 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
 
 # The default is what depends most on the API server: rights, watches, CRDs and admission.
 NEW_KUBERNETES_TESTS ?= TheChartsRights|PodIsServedUntil|InALargeCluster|TheCRDs|BadAssociation|OnAnAPIServer|TestWatcher

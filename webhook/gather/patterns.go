@@ -56,9 +56,9 @@ func (s *PatternSource) read(ctx context.Context) (*association.Patterns, error)
 	return association.NewPatterns(list), err
 }
 
-// askPatterns puts the one question that all pods share, so that a single read answers them.
-func (r *review) askPatterns() *lookup.Ticket {
-	return r.patterns.queue.Ask(lookup.Question{Account: association.Account{Namespace: "any", Name: "any"}, Deadline: r.deadline()})
+// patternsQuestion is the same for all pods, so that a single read answers them.
+func (r *review) patternsQuestion() lookup.Question {
+	return lookup.Question{Account: association.Account{Namespace: "any", Name: "any"}, Deadline: r.deadline()}
 }
 
 // cover takes the pod's Declared association from the patterns that were just read.
@@ -75,7 +75,7 @@ func (r *review) cover(outcome lookup.Outcome) lookup.Outcome {
 
 // readSpec replaces what memory says about the pod's Declared association.
 func (r *review) readSpec(ctx context.Context) {
-	ticket, before := r.askPatterns(), len(r.warnings)
+	ticket, before := r.patterns.queue.Ask(r.patternsQuestion()), len(r.warnings)
 	defer ticket.Withdraw()
 	// A pattern counts only once it is certain that no Association comes before it.
 	if !r.readObject(ctx, r.declared, r.config.Store.ReadDeclared) && len(r.warnings) == before {

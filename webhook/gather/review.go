@@ -131,46 +131,44 @@ func (r *review) findAssociations(ctx context.Context) {
 
 // ask puts the question to the sources at once, and stops waiting when one has an association.
 func (r *review) ask(ctx context.Context, doubts doubts, question lookup.Question) {
-	type asked struct {
-		kind
-		wanted bool
-		fact   *bool
-		ticket *lookup.Ticket
-	}
-	earlier := len(r.warnings)
+	earlier, everyone := len(r.warnings), r.patternsQuestion()
 	// EKS comes last, since it takes longest.
-	sources := []asked{
-		{kind: r.declared, wanted: doubts.objects, fact: &r.Declared},
-		{kind: r.patterns, wanted: doubts.objects, fact: &r.Declared},
-		{kind: r.expected, wanted: doubts.objects && r.expected.queue != nil, fact: &r.Expected},
-		{kind: r.eks, wanted: doubts.eks, fact: &r.EKS},
+	sources := []struct {
+		kind
+		wanted   bool
+		question lookup.Question
+		// take puts the outcome into the facts, and returns it as it applies to this pod.
+		take   func(lookup.Outcome) lookup.Outcome
+		ticket *lookup.Ticket
+	}{
+		{kind: r.declared, wanted: doubts.objects, question: question, take: sets(&r.Declared)},
+		{kind: r.patterns, wanted: doubts.objects, question: everyone, take: r.cover},
+		{kind: r.expected, wanted: doubts.objects && r.expected.queue != nil, question: question, take: sets(&r.Expected)},
+		{kind: r.eks, wanted: doubts.eks, question: question, take: func(outcome lookup.Outcome) lookup.Outcome {
+			r.EKSUnknown = !outcome.Answered()
+			return sets(&r.EKS)(outcome)
+		}},
 	}
 	for i := range sources {
 		if s := &sources[i]; s.wanted {
-			if s.queue == r.patterns.queue {
-				s.ticket = r.askPatterns()
-			} else {
-				s.ticket = s.queue.Ask(question)
-			}
+			s.ticket = s.queue.Ask(s.question)
 			defer s.ticket.Withdraw()
 		}
 	}
 	for _, s := range sources {
-		if !s.wanted {
-			continue
-		}
-		outcome := s.ticket.Wait(ctx)
-		if s.queue == r.patterns.queue {
-			outcome = r.cover(outcome)
-		}
-		if outcome.Answered() {
-			*s.fact = outcome == lookup.Found
-		} else if s.queue == r.eks.queue {
-			r.EKSUnknown = true
-		}
-		if r.record(s.kind, outcome) {
+		if s.wanted && r.record(s.kind, s.take(s.ticket.Wait(ctx))) {
 			r.warnings = r.warnings[:earlier]
 			return
 		}
+	}
+}
+
+// sets leaves a fact as memory has it unless there is an answer.
+func sets(fact *bool) func(lookup.Outcome) lookup.Outcome {
+	return func(outcome lookup.Outcome) lookup.Outcome {
+		if outcome.Answered() {
+			*fact = outcome == lookup.Found
+		}
+		return outcome
 	}
 }

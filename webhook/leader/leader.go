@@ -27,7 +27,7 @@ const (
 	renewDeadline = 12 * time.Second
 	renewEvery    = 5 * time.Second
 	tryEvery      = 2 * time.Second
-	callTimeout   = 3 * time.Second
+	callTimeout   = 6 * time.Second
 )
 
 var errHeld = errors.New("another replica holds the Lease")

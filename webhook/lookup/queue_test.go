@@ -66,12 +66,13 @@ func TestRacesBesideAStorm(t *testing.T) {
 					races.add(replicas[i%c.replicas].ask(e.create(account(draws[i]%c.namespaces, fmt.Sprint("race-", i))), !c.oldAccounts))
 				})
 				running.Wait()
+				calls := e.takeCalls()
 				t.Logf("races %v within %s; ordinary pods %v within %s; %d calls, %d of them the mirror's",
-					races.outcomes, races.longest, ordinary.outcomes, ordinary.longest, len(e.calls), mirrored)
+					races.outcomes, races.longest, ordinary.outcomes, ordinary.longest, len(calls), mirrored)
 				if races.outcomes[lookup.Found] != 100 || !c.overloaded && ordinary.outcomes[lookup.Absent] != len(draws) || ordinary.longest > timeout || mirrored < 8 {
 					t.Fail()
 				}
-				for i, calls := 0, e.takeCalls(); i+c.replicas*callsPerSecond < len(calls); i++ {
+				for i := 0; i+c.replicas*callsPerSecond < len(calls); i++ {
 					if calls[i+c.replicas*callsPerSecond].at.Sub(calls[i].at) < time.Second {
 						t.Fatalf("more than %d calls of a replica in a second", callsPerSecond)
 					}
