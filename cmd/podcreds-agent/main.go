@@ -16,5 +16,9 @@ func main() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(64 << 20)
 	}
+	// The live heap is about 2 MiB, so collections are cheap, and Go's default would keep twice that on every node.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	os.Exit(program.Execute(agent.Command(time.Now)))
 }

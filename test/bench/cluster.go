@@ -44,6 +44,10 @@ func webhookScale(ctx context.Context, b *bench) error {
 	}
 	for _, step := range []func() error{
 		func() error { return b.prepareWebhooks(ctx) },
+		func() error { return b.timeCLI(ctx, "podcreds list -A, 3 accounts", "list", "-A") },
+		func() error {
+			return b.timeCLI(ctx, "podcreds migrate -A, 3 accounts", "migrate", "-A", "--cluster-name", "test")
+		},
 		func() error {
 			return inParallel(ctx, namespaces, 32, func(i int) error { return b.CreateNamespace(ctx, namespace(i), nil) })
 		},
@@ -56,7 +60,6 @@ func webhookScale(ctx context.Context, b *bench) error {
 				return b.CreateAccount(ctx, namespace(i), name(i), annotations)
 			})
 		},
-		func() error { return memory("50,000 accounts") },
 		func() error { return addPods(0) },
 		func() error { return b.timeCLI(ctx, "podcreds status, 10,000 pods and 50,000 accounts", "status") },
 		func() error {
