@@ -89,6 +89,17 @@ func (h *health) ready(ctx context.Context) (err error) {
 	return cmp.Or(h.port.Ready(ctx), err)
 }
 
+// watchPort logs when pods stop reaching the agent. The kubelet's probe notices that too, but its Event cannot say why.
+func (h *health) watchPort(ctx context.Context, log *slog.Logger) {
+	for reached := true; pause.For(ctx, time.Minute, nil); {
+		err := h.port.Ready(ctx)
+		if err != nil && reached && ctx.Err() == nil {
+			log.Error("not ready", "reason", err)
+		}
+		reached = err == nil
+	}
+}
+
 // notReady marks the reason for the CLI, which reads it in the kubelet's Event about the probe.
 func notReady(err error) string {
 	if wrong, ok := errors.AsType[*fault.Error](err); ok {

@@ -105,6 +105,7 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 	})
 
 	h := &health{port: s.port, broker: k.broker, startedAt: now()}
+	s.tasks = append(s.tasks, func(ctx context.Context) { h.watchPort(ctx, log) })
 	if c.policy.OnEKS {
 		h.node = errors.New("waiting for the node's own credentials")
 		s.tasks = append(s.tasks, func(ctx context.Context) { h.checkAWS(ctx, aws, k.issuer, log) })

@@ -157,7 +157,8 @@ func TestAnotherAgentPort(t *testing.T) {
 	ingress := c.pod(metav1.NamespaceDefault, "ingress", "httpd", "-f", "-p", "8080", "-h", "/bin")
 	ingress.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 8080, HostPort: 80}}
 	ingress = c.awaitPod(c.create(ingress), running)
-	c.awaitEvent(c.agentOn(ingress.Spec.NodeName), "move the agent to another port")
+	captured := c.awaitPod(c.agentOn(ingress.Spec.NodeName), func(agent *corev1.Pod) bool { return !ready(agent) })
+	c.awaitLog(captured, "move the agent to another port")
 
 	c.helm("agent.port=2780")
 	c.awaitInstall()
