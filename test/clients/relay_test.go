@@ -116,8 +116,8 @@ func (p relayedPod) load() {
 	must.Succeed(errors.Join(cpuErr, peakErr, ownErr))
 	p.t.Logf("CPU: %s before, then %s a request. Resident: %.1f MiB at most, %.1f MiB without the binary", before, (after-before)/requests, float64(peak)/(1<<20), float64(own)/(1<<20))
 	// How much of the binary is mapped depends on the kernel, which shares those pages and can drop them.
-	if own > 16<<20 {
-		p.t.Error("the latter is over 16 MiB")
+	if own > 8<<20 {
+		p.t.Error("the latter is over 8 MiB")
 	}
 }
 
