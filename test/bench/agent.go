@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/internal/wiring"
 	"podcreds.io/podcreds/test/process"
@@ -84,9 +85,43 @@ func (b *bench) withAgent(ctx context.Context, s side, u upstream, use func(*sta
 	return use(a)
 }
 
+// firstRequests has each tenant ask once. What the agent puts off until after its answers counts too.
+func firstRequests(ctx context.Context, a *stack.Agent, tenants []tenant) func(int) error {
+	return func(i int) error {
+		if i == len(tenants)-1 {
+			defer time.Sleep(time.Second)
+		}
+		return fetchOnce(ctx, a.Address, tenants[i].request)
+	}
+}
+
+// startingCosts shows the price of the connections that our agent opens ahead for pods that are starting.
+func (b *bench) startingCosts(ctx context.Context, tenants []tenant) error {
+	return b.inTurn(b.aws.agent, func(s side) error {
+		return b.withAgent(ctx, s, upstream{}, func(a *stack.Agent) error {
+			return errors.Join(
+				paced(ctx, len(tenants), requestGap, firstRequests(ctx, a, tenants)),
+				b.addCPUSoFar(s, "Agent CPU to start and serve 110 pods that all start at once", a.Process),
+				b.addMemory(s, "Agent resident memory just after that", a.Process, process.Resident))
+		})
+	})
+}
+
+func (b *bench) markRunning(ctx context.Context, tenants []tenant) error {
+	return inParallel(ctx, len(tenants), 8, func(i int) error {
+		pod := tenants[i].pod.DeepCopy()
+		pod.Status.Phase = corev1.PodRunning
+		_, err := b.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+		return err
+	})
+}
+
 func agentCosts(ctx context.Context, b *bench) error {
 	tenants, err := b.tenants(ctx, podsOnNode, true)
 	if err != nil {
+		return err
+	}
+	if err := errors.Join(b.startingCosts(ctx, tenants), b.markRunning(ctx, tenants)); err != nil {
 		return err
 	}
 	return b.inTurn(b.aws.agent, func(s side) error {
@@ -98,14 +133,7 @@ func agentCosts(ctx context.Context, b *bench) error {
 			defer c.Close()
 			cached := func(i int) error { return c.fetch(tenants[i%podsOnNode].request) }
 			return errors.Join(
-				b.addCPU(s, "Agent CPU per first request", a.Process, podsOnNode, requestGap, func(i int) error {
-					// What the agent puts off until after its answers counts too.
-					if i == podsOnNode-1 {
-						defer time.Sleep(time.Second)
-					}
-					return fetchOnce(ctx, a.Address, tenants[i].request)
-				}),
-				b.addCPUSoFar(s, "Agent CPU from its start to the last of 110 first requests", a.Process),
+				b.addCPU(s, "Agent CPU per first request", a.Process, podsOnNode, requestGap, firstRequests(ctx, a, tenants)),
 				b.addCPU(s, "Agent CPU per cached request, 110 pods, one connection", a.Process, 3000, requestGap, cached),
 				wait.Sleep(ctx, settle),
 				b.addMemory(s, "Agent resident memory, 110 pods", a.Process, process.Resident),
