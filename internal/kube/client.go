@@ -85,7 +85,11 @@ func (c *Client) Read(ctx context.Context, absPath string) ([]byte, error) {
 
 // Get reads one object from storage, past any cache.
 func Get[T Object](ctx context.Context, c *Client, resource Resource, key Key) (*T, error) {
-	data, err := body(c.request("GET", resource, key.Namespace).Name(key.Name).Do(ctx))
+	return decodeObject[T](c.request("GET", resource, key.Namespace).Name(key.Name).Do(ctx), resource, key)
+}
+
+func decodeObject[T Object](result rest.Result, resource Resource, key Key) (*T, error) {
+	data, err := body(result)
 	if err != nil {
 		return nil, err
 	}

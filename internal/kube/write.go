@@ -37,8 +37,13 @@ func Post[T any](ctx context.Context, c *Client, t Target, request T) error {
 
 // Update replaces an object, so whatever its struct leaves out is lost. It fails
 // with a conflict unless the object has the stored resource version.
-func Update[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
-	return send(ctx, c.target("PUT", Target{Resource: resource, Key: object.Identity().Key()}), runtime.ContentTypeJSON, object)
+func Update[T Object](ctx context.Context, c *Client, resource Resource, object T) (stored *T, err error) {
+	key := object.Identity().Key()
+	result, err := submit(ctx, c.target("PUT", Target{Resource: resource, Key: key}), runtime.ContentTypeJSON, object)
+	if err != nil {
+		return nil, err
+	}
+	return decodeObject[T](result, resource, key)
 }
 
 // Patch encodes a patch as JSON and applies it. One that sets metadata.resourceVersion
@@ -53,9 +58,15 @@ func (c *Client) Delete(ctx context.Context, resource Resource, key Key) error {
 }
 
 func send[T any](ctx context.Context, request *rest.Request, contentType string, value T) error {
+	_, err := submit(ctx, request, contentType, value)
+	return err
+}
+
+func submit[T any](ctx context.Context, request *rest.Request, contentType string, value T) (rest.Result, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return fmt.Errorf("encode %T: %w", value, err)
+		return rest.Result{}, fmt.Errorf("encode %T: %w", value, err)
 	}
-	return request.SetHeader("Content-Type", contentType).Body(data).Do(ctx).Error()
+	result := request.SetHeader("Content-Type", contentType).Body(data).Do(ctx)
+	return result, result.Error()
 }

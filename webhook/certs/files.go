@@ -36,7 +36,7 @@ func (f *Files) load() error {
 }
 
 // Run reloads the files until ctx ends.
-func (f *Files) Run(ctx context.Context) { reload.Every(ctx, time.Second, f.log, f.load) }
+func (f *Files) Run(ctx context.Context) { reload.Every(ctx, 5*time.Second, f.log, f.load) }
 
 // Current returns the last good pair.
 func (f *Files) Current() *tls.Certificate { return f.current.Load() }

@@ -39,10 +39,9 @@ func (s secret) Identity() kube.Meta {
 func (k *Keeper) store(ctx context.Context, hosts []string, published []byte) (stored, error) {
 	key := kube.Key{Namespace: k.config.Namespace, Name: k.config.Secret}
 	found, err := kube.Get[secret](ctx, k.config.Client, secrets(), key)
-	write := kube.Update[secret]
 	missing := apierrors.IsNotFound(err)
 	if missing {
-		found, write = &secret{Metadata: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}, kube.Create[secret]
+		found = &secret{Metadata: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 	} else if err != nil {
 		return stored{}, err
 	}
@@ -52,8 +51,11 @@ func (k *Keeper) store(ctx context.Context, hosts []string, published []byte) (s
 	}
 	state, err := renew(data, k.Current(), hosts, time.Now(), k.config.Lifetime)
 	if err == nil && !maps.EqualFunc(state.data, found.Data, bytes.Equal) {
-		found.Data = state.data
-		err = write(ctx, k.config.Client, secrets(), *found)
+		if found.Data = state.data; missing {
+			err = kube.Create(ctx, k.config.Client, secrets(), *found)
+		} else {
+			_, err = kube.Update(ctx, k.config.Client, secrets(), *found)
+		}
 	}
 	switch {
 	case missing && apierrors.IsForbidden(err):

@@ -48,8 +48,10 @@ type Config struct {
 type candidate struct {
 	Config
 	// seen is the Lease as last read, and seenAt when it first looked so. Other replicas' clocks are never trusted.
-	seen     lease.Spec
-	seenAt   time.Time
+	seen   lease.Spec
+	seenAt time.Time
+	// written is the Lease as this replica's last change left it, or nil if that failed. It spares a renewal its read.
+	written  *lease.Lease
 	complain rate.Sometimes
 }
 
@@ -124,15 +126,20 @@ func (c *candidate) claim(ctx context.Context) error {
 	return err
 }
 
-func (c *candidate) change(ctx context.Context, edit func(*lease.Lease) error) error {
+func (c *candidate) change(ctx context.Context, edit func(*lease.Lease) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	l, err := c.Lease.Read(ctx)
-	if err != nil {
+	l := c.written
+	if c.written = nil; l == nil || l.Metadata.ResourceVersion == "" {
+		if l, err = c.Lease.Read(ctx); err != nil {
+			return err
+		}
+	}
+	if err = edit(l); err != nil {
 		return err
 	}
-	if err := edit(l); err != nil {
-		return err
+	if err = c.Lease.Write(ctx, l); err == nil {
+		c.written = l
 	}
-	return c.Lease.Write(ctx, l)
+	return err
 }

@@ -39,7 +39,8 @@ func (l Lease) Identity() kube.Meta {
 type Store interface {
 	// Read returns an empty Lease, with no version, if there is none.
 	Read(ctx context.Context) (*Lease, error)
-	// Write fails if the Lease has changed since it was read.
+	// Write fails if the Lease has changed since it was read. Unless it creates the Lease,
+	// it sets the new version, so that the next Write needs no Read.
 	Write(ctx context.Context, lease *Lease) error
 }
 
@@ -68,5 +69,9 @@ func (s Stored) Write(ctx context.Context, lease *Lease) error {
 	if lease.Metadata.ResourceVersion == "" {
 		return kube.Create(ctx, s.Client, resource(), *lease)
 	}
-	return kube.Update(ctx, s.Client, resource(), *lease)
+	stored, err := kube.Update(ctx, s.Client, resource(), *lease)
+	if err == nil {
+		lease.Metadata.ResourceVersion = stored.Metadata.ResourceVersion
+	}
+	return err
 }

@@ -35,7 +35,8 @@ func (s *Store) Write(_ context.Context, l *lease.Lease) error {
 	if l.Metadata.ResourceVersion != s.stored.Metadata.ResourceVersion {
 		return apierrors.NewConflict(schema.GroupResource{}, l.Metadata.Name, errors.New("it has changed"))
 	}
+	l.Metadata.ResourceVersion += "1"
 	s.stored = *l
-	s.stored.Metadata.ResourceVersion += "1"
+	s.stored.Metadata.Annotations = maps.Clone(l.Metadata.Annotations)
 	return nil
 }
