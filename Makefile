@@ -48,7 +48,7 @@ test: ## Run the tests with the race detector
 	go test -race -count=1 -p $(TEST_JOBS) -parallel 8 -timeout 25m $(TEST_FLAGS) $(TEST_PACKAGES)
 
 # The default is what depends most on the API server: rights, watches, CRDs and admission.
-NEW_KUBERNETES_TESTS ?= TheChartsRights|PodIsServedUntil|InALargeCluster|TheCRDs|BadAssociation|OnAnAPIServer|TestWatcher
+NEW_KUBERNETES_TESTS ?= TheChartsRights|PodIsServedUntil|InALargeCluster|TheCRD|LookupsFind|AreAcceptedWired|BadAssociation|OnAnAPIServer|TestWatcher
 test-new-kubernetes: ## Run NEW_KUBERNETES_TESTS on the newest supported API server
 	scripts/tools.sh kube-new
 	KUBEBUILDER_ASSETS='$(CURDIR)/.tools/kube-new/bin' go test -race -count=1 -p $(TEST_JOBS) -parallel 16 -timeout 25m \
