@@ -16,12 +16,17 @@ builds:
       post: scripts/release.sh plugin-names "{{ .Path }}" "{{ .Env.WORK }}/names/{{ .Os }}_{{ .Arch }}"
 
 archives:
-  - name_template: "podcreds_{{ .Env.VERSION }}_{{ .Os }}_{{ .Arch }}"
+  - id: cli
+    name_template: "podcreds_{{ .Env.VERSION }}_{{ .Os }}_{{ .Arch }}"
     format_overrides:
       - {goos: windows, formats: [zip]}
     files:
       - LICENSE
       - {src: "{{ .Env.WORK }}/names/{{ .Os }}_{{ .Arch }}/kubectl*", strip_parent: true}
+  # krew refuses an archive that holds a link, and makes the plugin's name itself.
+  - id: krew
+    name_template: "podcreds_{{ .Env.VERSION }}_krew_{{ .Os }}_{{ .Arch }}"
+    files: [LICENSE]
 
 checksum:
   name_template: "podcreds_{{ .Env.VERSION }}_checksums.txt"
@@ -29,7 +34,8 @@ checksum:
     - glob: "{{ .Env.WORK }}/assets/*"
 
 krews:
-  - short_description: Say why a pod has no AWS credentials
+  - ids: [krew]
+    short_description: Say why a pod has no AWS credentials
     description: Explains why a pod has no AWS credentials, and checks an installation of podcreds.
     homepage: "{{ .Env.DOWNLOAD_URL }}"
     url_template: "{{ .Env.DOWNLOAD_URL }}/{{ .ArtifactName }}"

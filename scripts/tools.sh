@@ -38,8 +38,9 @@ pins() {
 	terraform) echo "terraform=1.15.5 terraform-provider-aws=6.46.0 terraform-provider-helm=3.1.2" ;;
 	vuln) echo "golang.org/x/vuln/cmd/govulncheck@v1.10.0 $vulndb" ;;
 	release) echo "goreleaser=2.11.2 syft=1.44.0 crane=0.21.6" ;;
+	krew) echo "sigs.k8s.io/krew/cmd/krew@v0.4.3" ;;
 	prometheus) echo "Debian's prometheus" ;;
-	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js old-clients old-js debian-sdks lint vuln terraform prometheus release" ;;
+	*) die "no set is named '$1'; choose from kube kube-new etcd node clients js old-clients old-js debian-sdks lint vuln terraform prometheus release krew" ;;
 	esac
 }
 
@@ -76,6 +77,8 @@ install_kube-new() (
 	CGO_ENABLED=0 go build -mod=mod -trimpath -o "$1/bin/" \
 		-ldflags "-s -w -X k8s.io/component-base/version.gitVersion=v$kubernetes_new" k8s.io/kubernetes/cmd/kube-apiserver
 )
+
+install_krew() { GOBIN="$1/bin" go install "$(pins krew)"; }
 
 install_js() {
 	command -v npm >/dev/null || die "the JavaScript clients need Node.js 20 or later, with npm"

@@ -42,7 +42,7 @@ func TestArgoCDExample(t *testing.T) {
 	c.awaitMirror("earlier")
 
 	// Only the cluster's name and the program change: no registry is in reach.
-	env, err := json.Marshal(c.awsEnv(false))
+	env, err := json.Marshal(c.AWSEnv(false))
 	c.check(err)
 	example := string(deploy.Read(t, "examples/argocd/app.yaml"))
 	for old, replacement := range map[string]string{

@@ -55,7 +55,7 @@ func (c *cluster) installCNI(values addonValues) {
 	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	pod.Spec.Volumes = values.ExtraVolumes
 	main := &pod.Spec.Containers[0]
-	main.Env = slices.Concat(c.awsEnv(true), values.ExtraEnv, []corev1.EnvVar{
+	main.Env = slices.Concat(c.AWSEnv(true), values.ExtraEnv, []corev1.EnvVar{
 		{Name: "AWS_REGION", Value: awsemu.Region}, {Name: "CLUSTER_NAME", Value: awsemu.Cluster}, {Name: "CNI_DIR", Value: nodes.CNIDir},
 	})
 	main.VolumeMounts = values.ExtraVolumeMounts
@@ -88,7 +88,7 @@ func (c *cluster) cniRole() string {
 
 func (c *cluster) associateCNIAndWebhook() {
 	c.AWS.Associate(system, "aws-node", c.cniRole())
-	c.grantWebhook()
+	c.GrantWebhook()
 }
 
 // bootCold boots two nodes with no CNI, kube-proxy or DNS.

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podcreds.io/podcreds/test/deploy"
@@ -101,7 +100,7 @@ var workingNode = nodes.NodeConfig{CNI: true, KubeProxy: true}
 // setUp adds node-1 and node-2, and installs podcreds with the webhook's role in place.
 func (c *cluster) setUp(values ...string) {
 	c.t.Helper()
-	c.grantWebhook()
+	c.GrantWebhook()
 	c.join(c.boot(workingNode), c.boot(workingNode))
 	c.helm(values...)
 	c.awaitInstall()
@@ -129,9 +128,6 @@ func (c *cluster) kubectl(args ...string) string {
 	return out
 }
 
-// awsEnv points an SDK at the emulator. Only with onNode does it reach the node role.
-func (c *cluster) awsEnv(onNode bool) []corev1.EnvVar { return c.AWSEnv(onNode) }
-
 // helm installs or upgrades the chart, and returns the notes. Each argument is a value, as key=value, or a flag.
 func (c *cluster) helm(arguments ...string) string {
 	c.t.Helper()
@@ -139,8 +135,6 @@ func (c *cluster) helm(arguments ...string) string {
 	c.check(err)
 	return notes
 }
-
-func (c *cluster) grantWebhook() { c.GrantWebhook() }
 
 // awaitInstall waits until both programs have rolled out and pods are being wired.
 func (c *cluster) awaitInstall() {

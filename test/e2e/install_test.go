@@ -102,7 +102,7 @@ func TestTakeOverFromAnotherAgent(t *testing.T) {
 func TestOneNode(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	c.grantWebhook()
+	c.GrantWebhook()
 	node := c.boot(workingNode)
 	c.join(node)
 	start := time.Now()

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) { os.Exit(nodes.Main(prepare, m.Run)) }
 
 // prepare does whatever may need the network.
 func prepare(ctx context.Context) error {
-	for _, set := range []string{"clients", "old-clients", "terraform"} {
+	for _, set := range []string{"clients", "old-clients", "terraform", "krew"} {
 		if _, err := tools.Install(ctx, set); err != nil {
 			return err
 		}

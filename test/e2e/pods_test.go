@@ -47,7 +47,7 @@ func (c *cluster) pod(namespace, name string, command ...string) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"app": name}, Annotations: map[string]string{}},
 		Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever, DNSPolicy: corev1.DNSDefault, TerminationGracePeriodSeconds: new(int64(1)),
-			Containers: []corev1.Container{{Name: "main", Image: workloadImage, Command: command, Env: c.awsEnv(false)}},
+			Containers: []corev1.Container{{Name: "main", Image: workloadImage, Command: command, Env: c.AWSEnv(false)}},
 		},
 	}
 }

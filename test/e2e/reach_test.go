@@ -36,7 +36,7 @@ func TestDebugContainers(t *testing.T) {
 		pod.Annotations[relay] = relayed
 		c.awaitPod(c.create(pod), running)
 		args := []string{"debug", "-n", namespace, name, "--profile=general", "--container=debugger", "--target=main", "--image", workloadImage}
-		for _, v := range c.awsEnv(false) {
+		for _, v := range c.AWSEnv(false) {
 			args = append(args, "--env", v.Name+"="+v.Value)
 		}
 		c.kubectl(append(args, "--", "workload", "whoami")...)
@@ -63,7 +63,7 @@ func TestRelayLetsARestrictedPodFinish(t *testing.T) {
 func TestPatternsFargateAndOldBotocore(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	c.grantWebhook()
+	c.GrantWebhook()
 	fargate := workingNode
 	fargate.Labels = map[string]string{"eks.amazonaws.com/compute-type": "fargate"}
 	fargate.Taints = []corev1.Taint{{Key: "eks.amazonaws.com/compute-type", Value: "fargate", Effect: corev1.TaintEffectNoSchedule}}

@@ -49,14 +49,17 @@ func TestFromTheReleaseAlone(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.inRelease(`
-		test "$(sha256sum --check ${R}_checksums.txt | wc -l)" = 5
-		grep -q "$(sha256sum <${R}_linux_$ARCH.tar.gz | cut -c-64)" ${R}_krew.yaml
+		test "$(sha256sum --check ${R}_checksums.txt | wc -l)" = 6
 		grep -q github.com/aws/aws-sdk-go-v2/service/eksauth ${R}_image_$ARCH.spdx.json
 		tar -xzf ${R}_linux_$ARCH.tar.gz && test -s LICENSE`)
+	c.check(contains(c.inRelease(`
+		export KREW_NO_UPGRADE_CHECK=1 PATH=$HOME/.krew/bin:$PATH
+		`+tools.Path(t, "krew")+` install --manifest ${R}_krew.yaml --archive ${R}_krew_linux_$ARCH.tar.gz
+		$HOME/.krew/bin/kubectl-podcreds version`), release+"\n"))
 	node := c.boot(workingNode)
 	c.onNode(node, "ctr --namespace k8s.io images import "+filepath.Join(releaseDir(), "podcreds_"+release+"_image.tar"))
 	c.join(node)
-	c.grantWebhook()
+	c.GrantWebhook()
 
 	_, err := c.Helm(t.Context(), filepath.Join(releaseDir(), "podcreds-1.2.3.tgz"), "image.tag=")
 	c.check(err)

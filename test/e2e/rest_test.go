@@ -26,7 +26,7 @@ func (c *cluster) awsAgentPod(node string) *corev1.Pod {
 		return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: "127.0.0.1", Path: path, Port: intstr.FromInt32(2703)}}, TimeoutSeconds: 10}
 	}
 	main := &pod.Spec.Containers[0]
-	main.Env = append(c.awsEnv(true), corev1.EnvVar{Name: "AWS_REGION", Value: awsemu.Region})
+	main.Env = append(c.AWSEnv(true), corev1.EnvVar{Name: "AWS_REGION", Value: awsemu.Region})
 	main.LivenessProbe, main.ReadinessProbe = probe("/healthz"), probe("/readyz")
 	return c.awaitPod(c.create(pod), ready)
 }

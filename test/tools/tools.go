@@ -27,6 +27,7 @@ var sets = map[string]string{
 	"kube-proxy":              "node",
 	"aws":                     "clients",
 	"terraform":               "terraform",
+	"krew":                    "krew",
 	"promtool":                "prometheus",
 	"prometheus":              "prometheus",
 }
