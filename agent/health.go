@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"podcreds.io/podcreds/agent/broker"
@@ -29,75 +30,81 @@ const (
 type health struct {
 	port      *listen.Server
 	broker    *broker.Broker
+	log       *slog.Logger
 	startedAt time.Time
 
-	mu sync.Mutex
-	// node is why the node's credentials have never been had, or nil. Guarded by mu.
+	// aws is never nil. Only checkAWS replaces it.
+	aws      atomic.Pointer[awsCheck]
+	wasReady atomic.Bool
+}
+
+// awsCheck is what checkAWS has found so far.
+type awsCheck struct {
+	// node is why the node's credentials have never been had, or nil.
 	node error
-	// checking is closed when the first check of the settings ends. It is nil before that check. Guarded by mu.
-	checking chan struct{}
-	// wrong is the setting that is certainly wrong, or nil. Guarded by mu.
+	// pending is closed when the first check of the settings ends. It is nil before and after that check.
+	pending chan struct{}
+	// wrong is the setting that is certainly wrong, or nil.
 	wrong *fault.Error
 }
 
 // settingsWait is how long readiness waits to learn whether the settings are wrong. Silence is no reason to stall.
 const settingsWait = 3 * time.Second
 
-func (h *health) set(change func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	change()
-}
-
 // checkAWS gets the node's credentials before a pod needs them, and then checks the cluster's name and region.
 // Until both have passed the agent is not ready, so a rollout with wrong settings stalls and the old agents stay.
-func (h *health) checkAWS(ctx context.Context, aws *exchange.Client, issuer func(context.Context) string, log *slog.Logger) {
+func (h *health) checkAWS(ctx context.Context, aws *exchange.Client, issuer func(context.Context) string) {
 	for gap := 250 * time.Millisecond; ; gap = min(2*gap, 2*time.Second) {
 		err := aws.CheckNode(ctx)
 		if err == nil {
 			break
 		}
-		if h.set(func() { h.node = err }); !pause.For(ctx, gap, nil) {
+		h.aws.Store(&awsCheck{node: err})
+		if !pause.For(ctx, gap, nil) {
 			return
 		}
 	}
-	checking := make(chan struct{})
-	checked := sync.OnceFunc(func() { close(checking) })
-	h.set(func() { h.node, h.checking = nil, checking })
+	pending := make(chan struct{})
+	checked := sync.OnceFunc(func() { close(pending) })
+	h.aws.Store(&awsCheck{pending: pending})
 	for gap := 5 * time.Second; ; gap = min(2*gap, time.Hour) {
 		limited, cancel := context.WithTimeout(ctx, settingsWait)
 		wrong, final := aws.CheckSettings(limited, issuer)
 		cancel()
-		if h.set(func() { h.wrong = wrong }); wrong != nil {
-			log.Error("not ready", "cause", wrong.Cause, "reason", wrong.Describe())
+		h.aws.Store(&awsCheck{wrong: wrong})
+		checked()
+		if wrong != nil {
+			h.log.Error("not ready", "cause", wrong.Cause, "reason", wrong.Describe())
 		}
-		if checked(); final || !pause.For(ctx, gap, nil) {
+		if final || !pause.For(ctx, gap, nil) {
 			return
 		}
 	}
 }
 
-func (h *health) ready(ctx context.Context) (err error) {
-	var checking chan struct{}
-	if h.set(func() { err, checking = h.node, h.checking }); checking != nil {
-		pause.For(ctx, settingsWait+time.Second, checking)
+func (h *health) ready(ctx context.Context) error {
+	if pending := h.aws.Load().pending; pending != nil {
+		pause.For(ctx, settingsWait+time.Second, pending)
 	}
-	var wrong *fault.Error
-	if h.set(func() { wrong = h.wrong }); wrong != nil {
-		return wrong
+	aws := h.aws.Load()
+	if aws.wrong != nil {
+		return aws.wrong
 	}
-	return cmp.Or(h.port.Ready(ctx), err)
+	return cmp.Or(h.port.Ready(ctx), aws.node)
 }
 
-// watchPort logs when pods stop reaching the agent. The kubelet's probe notices that too, but its Event cannot say why.
-func (h *health) watchPort(ctx context.Context, log *slog.Logger) {
-	for reached := true; pause.For(ctx, time.Minute, nil); {
-		err := h.port.Ready(ctx)
-		if err != nil && reached && ctx.Err() == nil {
-			log.Error("not ready", "reason", err)
-		}
-		reached = err == nil
+// answerReady logs why an agent stops being ready, since the kubelet's Event leaves out an HTTP probe's body.
+func (h *health) answerReady(w http.ResponseWriter, r *http.Request) {
+	err := h.ready(r.Context())
+	wasReady := h.wasReady.Swap(err == nil)
+	if err == nil {
+		_, _ = fmt.Fprintln(w, "ok")
+		return
 	}
+	if wasReady {
+		h.log.Error("no longer ready", "reason", err)
+	}
+	http.Error(w, notReady(err), http.StatusServiceUnavailable)
 }
 
 // notReady marks the reason for the CLI, which reads it in the kubelet's Event about the probe.
@@ -118,13 +125,7 @@ func (h *health) handler() http.Handler {
 		h.broker.Held()
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	routes.HandleFunc("GET "+readyPath, func(w http.ResponseWriter, r *http.Request) {
-		if err := h.ready(r.Context()); err != nil {
-			http.Error(w, notReady(err), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ok")
-	})
+	routes.HandleFunc("GET "+readyPath, h.answerReady)
 	routes.HandleFunc("GET "+report.AgentPodPath+"{uid}", func(w http.ResponseWriter, r *http.Request) {
 		answer := report.Agent{Version: version.Version, Revision: report.Revision, StartedAt: h.startedAt}
 		if r.URL.Query().Has(report.RecheckQuery) {

@@ -104,11 +104,11 @@ func assemble(ctx context.Context, c *config, now func() time.Time, log *slog.Lo
 		}),
 	})
 
-	h := &health{port: s.port, broker: k.broker, startedAt: now()}
-	s.tasks = append(s.tasks, func(ctx context.Context) { h.watchPort(ctx, log) })
+	h := &health{port: s.port, broker: k.broker, log: log, startedAt: now()}
+	h.aws.Store(&awsCheck{})
 	if c.policy.OnEKS {
-		h.node = errors.New("waiting for the node's own credentials")
-		s.tasks = append(s.tasks, func(ctx context.Context) { h.checkAWS(ctx, aws, k.issuer, log) })
+		h.aws.Store(&awsCheck{node: errors.New("waiting for the node's own credentials")})
+		s.tasks = append(s.tasks, func(ctx context.Context) { h.checkAWS(ctx, aws, k.issuer) })
 	}
 	if c.stateDir != "" {
 		listener, err := listenForProbes(ctx, c.stateDir)

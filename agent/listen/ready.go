@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Agents of different versions ask each other, and answer each other's readiness probes, so these two never change.
+// Agents of different versions ask each other, so these two never change.
 const (
 	selfPath   = "/v1/agent"
 	selfHeader = "Podcreds-Agent"

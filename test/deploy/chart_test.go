@@ -45,6 +45,16 @@ func TestRendersTheSameEachTimeWithNoHook(t *testing.T) {
 	}
 }
 
+// The controller keeps one timer for a DaemonSet, so it can lose the one for a second surge pod.
+func TestAgentRolloutsNeedNoTimer(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"DaemonSet/podcreds-agent", "DaemonSet/podcreds-agent-hybrid"} {
+		if seconds := object[appsv1.DaemonSet](t, render(t, everything...), name).Spec.MinReadySeconds; seconds != 0 {
+			t.Errorf("%s has minReadySeconds %d", name, seconds)
+		}
+	}
+}
+
 func TestWrongValuesAreNamed(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string][]string{

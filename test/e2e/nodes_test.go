@@ -154,7 +154,9 @@ func TestAnotherAgentPort(t *testing.T) {
 	t.Parallel()
 	c := installed(t)
 	// With the agent on port 80, which it does not reserve, the scheduler still places an ingress controller.
-	ingress := c.pod(metav1.NamespaceDefault, "ingress", "httpd", "-f", "-p", "8080", "-h", "/bin")
+	// This one answers every path with success, so it would pass a probe in the agent's place.
+	ingress := c.pod(metav1.NamespaceDefault, "ingress", "busybox", "nc", "-ll", "-p", "8080", "-e", "sh", "-c",
+		`while read -r line && [ ${#line} -gt 1 ]; do :; done; printf 'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nthe ingress'`)
 	ingress.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 8080, HostPort: 80}}
 	ingress = c.awaitPod(c.create(ingress), running)
 	captured := c.awaitPod(c.agentOn(ingress.Spec.NodeName), func(agent *corev1.Pod) bool { return !ready(agent) })
@@ -169,7 +171,7 @@ func TestAnotherAgentPort(t *testing.T) {
 	c.awaitMirror("moved")
 	for _, node := range c.Nodes() {
 		if node.Name == ingress.Spec.NodeName {
-			c.check(contains(c.scrape(node.Address, 80), "404 Not Found"))
+			c.check(contains(c.scrape(node.Address, 80), "the ingress"))
 		}
 	}
 }

@@ -28,12 +28,8 @@
 {{- end }}
 
 {{/* The URL that wired pods get. */}}
-{{- define "podcreds.agentAddress" -}}
-{{ eq .Values.ipFamily "ipv6" | ternary "fd00:ec2::23" "169.254.170.23" }}
-{{- end }}
-
 {{- define "podcreds.credentialsURL" -}}
-http://{{ printf (eq .Values.ipFamily "ipv6" | ternary "[%s]" "%s") (include "podcreds.agentAddress" .) }}
+http://{{ eq .Values.ipFamily "ipv6" | ternary "[fd00:ec2::23]" "169.254.170.23" }}
 {{- if ne .Values.agent.port 80 }}:{{ .Values.agent.port }}{{ end }}/v1/credentials
 {{- end }}
 

@@ -24,7 +24,8 @@ spec:
       {{- include "podcreds.selector" "agent" | nindent 6 }}
       podcreds.io/nodes: {{ $nodes }}
   # The new agent shares the port with the old one, which stops only once the new one is Ready.
-  minReadySeconds: 2
+  # With minReadySeconds, the DaemonSet controller can forget an old pod when two new ones
+  # turn Ready close together, and the rollout then hangs.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -75,16 +76,17 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 30
             failureThreshold: 1000000000
-          # An exec probe costs more than all else that a resting agent does, so this one asks where pods do.
+          # An exec probe costs more than all else that a resting agent does. The agent answers this one only
+          # after it has reached itself where pods do: whatever captures that port could pass a probe sent there.
           readinessProbe:
-            {{- if regexMatch "(?i)bind.hosts|--port|podcreds_port|\"-[bp]" (toJson (list $agent.extraArgs $agent.extraEnv)) }}
+            {{- if contains "--probe-port" (toJson $agent.extraArgs) }}
             exec:
               command: [/podcreds-agent, probe]
             {{- else }}
             httpGet:
-              host: {{ include "podcreds.agentAddress" $ | quote }}
-              port: {{ $agent.port }}
-              path: /v1/agent
+              host: 127.0.0.1
+              port: {{ $agent.probePort }}
+              path: /readyz
             {{- end }}
             periodSeconds: 10
             timeoutSeconds: 10
