@@ -85,14 +85,14 @@ func (c *Client) Read(ctx context.Context, absPath string) ([]byte, error) {
 
 // Get reads one object from storage, past any cache.
 func Get[T Object](ctx context.Context, c *Client, resource Resource, key Key) (*T, error) {
-	return decodeObject[T](c.request("GET", resource, key.Namespace).Name(key.Name).Do(ctx), resource, key)
-}
-
-func decodeObject[T Object](result rest.Result, resource Resource, key Key) (*T, error) {
-	data, err := body(result)
+	data, err := body(c.request("GET", resource, key.Namespace).Name(key.Name).Do(ctx))
 	if err != nil {
 		return nil, err
 	}
+	return decodeObject[T](data, resource, key)
+}
+
+func decodeObject[T Object](data []byte, resource Resource, key Key) (*T, error) {
 	object := new(T)
 	if err := json.Unmarshal(data, object); err != nil {
 		return nil, fmt.Errorf("decode %s %s: %w", resource, key, err)

@@ -27,29 +27,32 @@ func (c *Client) target(verb string, t Target) *rest.Request {
 
 // Create writes a new object.
 func Create[T Object](ctx context.Context, c *Client, resource Resource, object T) error {
-	return send(ctx, c.request("POST", resource, object.Identity().Namespace), runtime.ContentTypeJSON, object)
+	_, err := send(ctx, c.request("POST", resource, object.Identity().Namespace), runtime.ContentTypeJSON, object)
+	return err
 }
 
 // Post sends a request, such as an Eviction, to a subresource.
 func Post[T any](ctx context.Context, c *Client, t Target, request T) error {
-	return send(ctx, c.target("POST", t), runtime.ContentTypeJSON, request)
+	_, err := send(ctx, c.target("POST", t), runtime.ContentTypeJSON, request)
+	return err
 }
 
 // Update replaces an object, so whatever its struct leaves out is lost. It fails
 // with a conflict unless the object has the stored resource version.
 func Update[T Object](ctx context.Context, c *Client, resource Resource, object T) (stored *T, err error) {
 	key := object.Identity().Key()
-	result, err := submit(ctx, c.target("PUT", Target{Resource: resource, Key: key}), runtime.ContentTypeJSON, object)
+	data, err := send(ctx, c.target("PUT", Target{Resource: resource, Key: key}), runtime.ContentTypeJSON, object)
 	if err != nil {
 		return nil, err
 	}
-	return decodeObject[T](result, resource, key)
+	return decodeObject[T](data, resource, key)
 }
 
 // Patch encodes a patch as JSON and applies it. One that sets metadata.resourceVersion
 // fails with a conflict unless that is the stored version.
 func Patch[T any](ctx context.Context, c *Client, t Target, kind types.PatchType, patch T) error {
-	return send(ctx, c.target("PATCH", t), string(kind), patch)
+	_, err := send(ctx, c.target("PATCH", t), string(kind), patch)
+	return err
 }
 
 // Delete removes an object.
@@ -57,16 +60,11 @@ func (c *Client) Delete(ctx context.Context, resource Resource, key Key) error {
 	return c.target("DELETE", Target{Resource: resource, Key: key}).Do(ctx).Error()
 }
 
-func send[T any](ctx context.Context, request *rest.Request, contentType string, value T) error {
-	_, err := submit(ctx, request, contentType, value)
-	return err
-}
-
-func submit[T any](ctx context.Context, request *rest.Request, contentType string, value T) (rest.Result, error) {
+// send returns the body of the answer.
+func send[T any](ctx context.Context, request *rest.Request, contentType string, value T) ([]byte, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return rest.Result{}, fmt.Errorf("encode %T: %w", value, err)
+		return nil, fmt.Errorf("encode %T: %w", value, err)
 	}
-	result := request.SetHeader("Content-Type", contentType).Body(data).Do(ctx)
-	return result, result.Error()
+	return body(request.SetHeader("Content-Type", contentType).Body(data).Do(ctx))
 }
