@@ -15,7 +15,7 @@ type retiredFlag struct{ name, instead string }
 
 func retiredFlags() []retiredFlag {
 	retired := []retiredFlag{
-		{"service-account-lookup-grace-period", "an account that is not cached is read at once; use --lookup-timeout"},
+		{"service-account-lookup-grace-period", "a service account that is not cached is read at once; use --lookup-timeout"},
 		{"resync-period", "watches need no resync; remove it, and see --mirror-interval for EKS associations"},
 		{"enable-debugging-handlers", "use `podcreds explain` and `podcreds status`"},
 	}

@@ -36,7 +36,7 @@ func (e *evidence) admission() (check.Check, bool) {
 		return e.missed(rule), true
 	}
 	if event := e.lastEvent(cluster.SaysUnwired); event != nil && !e.associationsKnown() {
-		return check.New(check.Problem, NotWired, "not wired, although its account has an association",
+		return check.New(check.Problem, NotWired, "not wired, although its service account has an association",
 			"From the webhook's Event "+e.ago(event.LastTimestamp.Time)+": "+event.Message).With(e.readmit()...), true
 	}
 	if !e.associationsKnown() {
@@ -65,7 +65,7 @@ func (e *evidence) forecast() (check.Check, bool) {
 	case rule == wiring.RuleIRSA && e.set.Any():
 		return e.outranked(), true
 	case rule == wiring.RuleNone && !e.associationsKnown():
-		return check.New(check.Note, "", "it is wired only if its account has an association"), true
+		return check.New(check.Note, "", "it is wired only if its service account has an association"), true
 	case rule == wiring.RuleNone:
 		return check.New(check.Note, "", "it is left alone by "+ruleText(rule)), true
 	}
@@ -106,7 +106,7 @@ func (e *evidence) agentless(hasRole bool) (check.Check, bool) {
 	case route != wiring.Unreachable:
 		result.Summary = "it runs on " + string(platform) + ", and was admitted before it had a role that works without an agent"
 	case e.facts.Declared:
-		result = result.With(check.Fix{Text: "A target role or a policy cannot be applied on Windows. Give the account an Association with only a role."})
+		result = result.With(check.Fix{Text: "A target role or a policy cannot be applied on Windows. Give the service account an Association with only a role."})
 	default:
 		result = result.With(check.Fix{Text: "Create an Association for " + e.name.String() + ". It needs no agent, and an EKS association can stay beside it."})
 	}
@@ -221,12 +221,12 @@ func (e *evidence) readmit() []check.Fix {
 // outranked is for an account whose IRSA role comes before its association in the rules.
 func (e *evidence) outranked() check.Check {
 	current := e.set.InEffect()
-	result := check.New(check.Problem, ShadowedByIRSA, fmt.Sprintf("the account's IRSA role outranks its %s association", current.Origin))
+	result := check.New(check.Problem, ShadowedByIRSA, fmt.Sprintf("the service account's IRSA role outranks its %s association", current.Origin))
 	if e.facts.Account.Role == "" {
-		return result.With(check.Fix{Text: "Remove the account's entry from the ConfigMap " + wiring.RoleMapName + "."}, e.recreate("Then"))
+		return result.With(check.Fix{Text: "Remove the service account's entry from the ConfigMap " + wiring.RoleMapName + "."}, e.recreate("Then"))
 	}
 	return result.With(check.Fix{
-		Text:    "To use the association, remove the account's IRSA role:",
+		Text:    "To use the association, remove the service account's IRSA role:",
 		Command: e.kubectl("annotate", "serviceaccount", e.name.Name, e.roleAnnotation()+"-"),
 	}, e.recreate("Then"))
 }

@@ -18,7 +18,7 @@ import (
 	"podcreds.io/podcreds/internal/wiring"
 )
 
-// association says which role the account has. AWS's answer outranks the mirror, which may lag.
+// association says which role the service account has. AWS's answer outranks the mirror, which may lag.
 func (e *evidence) association() (check.Check, bool) {
 	current, cause := e.set.InEffect(), e.presentCause()
 	switch wrong := e.install.WrongCluster(); {
@@ -43,7 +43,7 @@ func (e *evidence) association() (check.Check, bool) {
 	case e.pod.UID == "" || cluster.Finished(e.pod):
 		return check.New(check.Unknown, NoLiveView, "not known: "+e.whyUnknown()), true
 	}
-	return check.New(check.Problem, NotWired, "the pod is not wired, so its account had no association or the webhook missed it",
+	return check.New(check.Problem, NotWired, "the pod is not wired, so its service account had no association or the webhook missed it",
 		"Whether there is one now is not known: "+e.whyUnknown()+".").
 		With(e.create("If it has none, create")...).With(e.recreate("In either case")), true
 }
@@ -73,7 +73,7 @@ func (e *evidence) describeAssociation(a *association.Association) check.Check {
 		result.Summary += " through " + a.Spec.RoleARN
 	}
 	if a.Origin == association.EKS && e.set.Declared.Exists() {
-		result.Details = []string{"It outranks the account's Declared association, which is not used."}
+		result.Details = []string{"It outranks the service account's Declared association, which is not used."}
 	}
 	if a.Origin != association.Declared || e.credentials != nil {
 		return result
@@ -113,8 +113,8 @@ func (e *evidence) none() check.Check {
 	// For a pod that has had an association, neither the namespace nor the name is a mistake.
 	if len(namespaces) > 0 && !hadOne {
 		result.Cause = AssociationElsewhere
-		result.Summary = fmt.Sprintf("the association for account %s is in namespace %s, not in %s", e.name.Name, few(namespaces), e.name.Namespace)
-		result.Details = append(result.Details, "An association serves one account in one namespace, and cannot be moved.")
+		result.Summary = fmt.Sprintf("the association for service account %s is in namespace %s, not in %s", e.name.Name, few(namespaces), e.name.Namespace)
+		result.Details = append(result.Details, "An association serves one service account in one namespace, and cannot be moved.")
 	}
 	if len(accounts) > 0 && !hadOne {
 		result.Details = append(result.Details, "The nearest name here that has one, in case either is misspelt: "+nearest(e.name.Name, accounts)+".")

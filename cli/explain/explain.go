@@ -211,13 +211,13 @@ func (r *Report) heading(p Pod) string {
 
 func ruleText(rule wiring.Rule) string {
 	reasons := map[wiring.Rule]string{
-		wiring.RuleEKS:         "its account has an EKS association",
-		wiring.RuleIRSA:        "its account has an IRSA role",
-		wiring.RuleDeclared:    "its account has an Association",
+		wiring.RuleEKS:         "its service account has an EKS association",
+		wiring.RuleIRSA:        "its service account has an IRSA role",
+		wiring.RuleDeclared:    "its service account has an Association",
 		wiring.RuleExpected:    "an ACK or Crossplane object announces an association",
 		wiring.RuleLateBinding: "late binding covers it",
 		wiring.RuleSkipped:     "it has the skip label or is a static pod",
-		wiring.RuleNone:        "its account has no association or IRSA role, and late binding is off",
+		wiring.RuleNone:        "its service account has no association or IRSA role, and late binding is off",
 	}
 	if reason, ok := reasons[rule]; ok {
 		return fmt.Sprintf("rule %s: %s", rule, reason)

@@ -39,7 +39,7 @@ func (e *evidence) judgeWiring() (check.Check, bool) {
 	for _, c := range e.containers {
 		switch inventory.Shadowed(c, onlyIRSA) {
 		case ShadowedByKeys:
-			return check.New(check.Problem, ShadowedByKeys, "SDKs in container "+c.Container+" use "+strings.Join(inventory.Keys(c), " and ")+" and never ask for the account's role").
+			return check.New(check.Problem, ShadowedByKeys, "SDKs in container "+c.Container+" use "+strings.Join(inventory.Keys(c), " and ")+" and never ask for the service account's role").
 				With(check.Fix{Text: "Remove the static credentials from the container's env in the pod's manifest or template."}, e.recreate("Then")), false
 		case ShadowedByIRSA:
 			return e.shadowedByIRSA(c), false
@@ -68,7 +68,7 @@ func (e *evidence) shadowedByIRSA(c wiring.Status) check.Check {
 	result := check.New(check.Problem, ShadowedByIRSA, "SDKs in container "+c.Container+" use the IRSA variables and never ask the agent")
 	if role := e.facts.Account.Role; role != "" && role == c.IRSARole {
 		return result.With(check.Fix{
-			Text:    "The variables come from the account's annotation. Remove it:",
+			Text:    "The variables come from the service account's annotation. Remove it:",
 			Command: e.kubectl("annotate", "serviceaccount", e.name.Name, e.roleAnnotation()+"-"),
 		}, e.recreate("Then"))
 	}

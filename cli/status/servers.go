@@ -182,7 +182,7 @@ func (s *state) mirrorPermission(leader *cluster.Leader, details []string) check
 		Text:   "Give a role that trusts pods.eks.amazonaws.com this policy:",
 		Policy: check.Allow(check.Statement{Action: []string{"eks:ListPodIdentityAssociations", "eks:DescribePodIdentityAssociation"}, Resource: "*"}),
 	}, check.Fix{
-		Text:    "Associate it with the webhook's account, unless that is done. The webhook needs no restart:",
+		Text:    "Associate it with the webhook's service account, unless that is done. The webhook needs no restart:",
 		Command: check.CreateAssociation(leader.Wiring.Region, leader.ClusterName, s.Install.Namespace, "podcreds-webhook"),
 	})
 }

@@ -121,7 +121,7 @@ func TestPodThatCameFirst(t *testing.T) {
 	nextSecond(t)
 	shared.AWS.Associate(ns, ns, "api")
 	explains(t, admin, explain.AdmittedBeforeAssociation, 1, "created before its association", "Repair: ", restart, wiring.LateBindingLabel+"=true")
-	explains(t, user, explain.NotWired, 1, "although its account has an association", restart)
+	explains(t, user, explain.NotWired, 1, "although its service account has an association", restart)
 }
 
 func TestWorkloadsAndAccounts(t *testing.T) {

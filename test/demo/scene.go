@@ -43,7 +43,7 @@ func (s *scene) associate(role string, lag awsemu.Lag) {
 }
 
 func (s *scene) startPod(ctx context.Context, annotations map[string]string) (*stack.Workload, error) {
-	text := "create the account and the pod"
+	text := "create the service account and the pod"
 	if annotations != nil {
 		text = "create the account, annotated for IRSA, and the pod"
 	}

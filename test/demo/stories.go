@@ -91,7 +91,7 @@ func storm(ctx context.Context, s *scene) error {
 }
 
 func repaired(ctx context.Context, s *scene) error {
-	s.note(time.Now(), "you", "create the account and a ReplicaSet")
+	s.note(time.Now(), "you", "create the service account and a ReplicaSet")
 	if err := errors.Join(s.CreateAccount(ctx, s.namespace, account, nil), races.CreateReplicaSet(ctx, s.Stack, s.namespace, account)); err != nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func (m *Mirror) note(name api, err error) {
 	case eksapi.OK:
 		m.config.Log.Info("the EKS association API answers again", "api", name)
 	case eksapi.Denied:
-		m.config.Log.Warn("the webhook may not read EKS associations; give its own account a role that allows this action",
+		m.config.Log.Warn("the webhook may not read EKS associations; give its own service account a role that allows this action",
 			"action", "eks:"+name, "error", err)
 	default:
 		m.config.Log.Warn("cannot read EKS associations; keeping what is known", "api", name, "error", err)
