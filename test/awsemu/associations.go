@@ -11,6 +11,7 @@ import (
 type Association struct {
 	Namespace, ServiceAccount string
 	RoleARN, TargetRoleARN    string
+	Tags                      map[string]string
 
 	// The emulator sets these.
 	ID                string

@@ -21,20 +21,22 @@ type summary struct {
 
 type detail struct {
 	summary
-	RoleARN       string  `json:"roleArn"`
-	TargetRoleARN string  `json:"targetRoleArn,omitempty"`
-	ExternalID    string  `json:"externalId,omitempty"`
-	CreatedAt     float64 `json:"createdAt"`
-	ModifiedAt    float64 `json:"modifiedAt"`
+	RoleARN       string            `json:"roleArn"`
+	TargetRoleARN string            `json:"targetRoleArn,omitempty"`
+	ExternalID    string            `json:"externalId,omitempty"`
+	CreatedAt     float64           `json:"createdAt"`
+	ModifiedAt    float64           `json:"modifiedAt"`
+	Tags          map[string]string `json:"tags,omitempty"`
 	// Terraform's provider sees drift if this is missing.
 	DisableSessionTags bool `json:"disableSessionTags"`
 }
 
 type associationInput struct {
-	Namespace      string  `json:"namespace"`
-	ServiceAccount string  `json:"serviceAccount"`
-	RoleARN        string  `json:"roleArn"`
-	TargetRoleARN  *string `json:"targetRoleArn"`
+	Namespace      string            `json:"namespace"`
+	ServiceAccount string            `json:"serviceAccount"`
+	RoleARN        string            `json:"roleArn"`
+	TargetRoleARN  *string           `json:"targetRoleArn"`
+	Tags           map[string]string `json:"tags"`
 }
 
 func (e *Emulator) summarize(a *Association) summary {
@@ -43,7 +45,7 @@ func (e *Emulator) summarize(a *Association) summary {
 
 func (e *Emulator) replyDetail(x *exchange, a *Association) *Error {
 	d := detail{
-		summary: e.summarize(a), RoleARN: a.RoleARN, TargetRoleARN: a.TargetRoleARN,
+		summary: e.summarize(a), RoleARN: a.RoleARN, TargetRoleARN: a.TargetRoleARN, Tags: a.Tags,
 		CreatedAt: float64(a.Created.UnixMilli()) / 1000, ModifiedAt: float64(a.Modified.UnixMilli()) / 1000,
 	}
 	if a.TargetRoleARN != "" {
@@ -106,7 +108,7 @@ func (e *Emulator) createAssociation(x *exchange) *Error {
 	if old := e.histories[account{in.Namespace, in.ServiceAccount}].seenBy(noLag); old != nil {
 		return &Error{http.StatusConflict, "ResourceInUseException", "Association already exists: " + old.ID}
 	}
-	return e.storeLocked(x, Association{Namespace: in.Namespace, ServiceAccount: in.ServiceAccount}, in, x.settings.CreateLag)
+	return e.storeLocked(x, Association{Namespace: in.Namespace, ServiceAccount: in.ServiceAccount, Tags: in.Tags}, in, x.settings.CreateLag)
 }
 
 func (e *Emulator) updateAssociation(x *exchange) *Error {

@@ -65,6 +65,7 @@ type Emulator struct {
 	changed      chan struct{} // closed and replaced by Set
 	limiters     map[string]*rate.Limiter
 	roles        map[string]Role
+	providerTags []iamTag
 	sessions     map[string]Session // by access key id
 	histories    map[account]history
 	accounts     []account // in order of first association, which is List's order

@@ -34,6 +34,7 @@ type Role struct {
 	// Allow lists the actions that the role may call, with optional wildcards.
 	Allow []string
 
+	tags     []iamTag
 	usableAt time.Time
 }
 

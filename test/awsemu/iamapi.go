@@ -3,6 +3,7 @@ package awsemu
 import (
 	"encoding/json"
 	"encoding/xml"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -17,6 +18,7 @@ const (
 	CreateRole     = "iam:CreateRole"
 	GetRole        = "iam:GetRole"
 	UpdateTrust    = "iam:UpdateAssumeRolePolicy"
+	PutRolePolicy  = "iam:PutRolePolicy"
 	DeleteRole     = "iam:DeleteRole"
 	ListRoles      = "iam:ListRoles"
 	CreateProvider = "iam:CreateOpenIDConnectProvider"
@@ -31,12 +33,23 @@ var (
 	entityExists = Error{http.StatusConflict, "EntityAlreadyExists", "The entity already exists."}
 )
 
+type iamTag struct{ Key, Value string }
+
+// tagsIn reads a request's list of tags, which counts from 1.
+func tagsIn(form url.Values) (tags []iamTag) {
+	for i := 1; form.Has(fmt.Sprintf("Tags.member.%d.Key", i)); i++ {
+		tags = append(tags, iamTag{form.Get(fmt.Sprintf("Tags.member.%d.Key", i)), form.Get(fmt.Sprintf("Tags.member.%d.Value", i))})
+	}
+	return tags
+}
+
 type iamRole struct {
 	Path, RoleName string
 	ID             string `xml:"RoleId"`
 	ARN            string `xml:"Arn"`
 	CreateDate     time.Time
-	Trust          string `xml:"AssumeRolePolicyDocument,omitempty"`
+	Trust          string   `xml:"AssumeRolePolicyDocument,omitempty"`
+	Tags           []iamTag `xml:"Tags>member"`
 }
 
 type iamResult struct {
@@ -45,6 +58,7 @@ type iamResult struct {
 	Roles       []iamRole `xml:"Roles>member"`
 	ProviderARN string    `xml:"OpenIDConnectProviderArn,omitempty"`
 	Audiences   []string  `xml:"ClientIDList>member"`
+	Tags        []iamTag  `xml:"Tags>member"`
 }
 
 // iamOperation reports whether the action is one of IAM's.
@@ -52,7 +66,7 @@ func (e *Emulator) iamOperation(name string) (operation, bool) {
 	action := "iam:" + name
 	var handle func(url.Values) (iamResult, *Error)
 	switch action {
-	case CreateRole, GetRole, UpdateTrust, DeleteRole:
+	case CreateRole, GetRole, UpdateTrust, PutRolePolicy, DeleteRole:
 		handle = func(form url.Values) (iamResult, *Error) { return e.changeRoleLocked(action, form) }
 	case ListRoles:
 		handle = e.listRolesLocked
@@ -75,7 +89,7 @@ func (e *Emulator) iamOperation(name string) (operation, bool) {
 
 func (r Role) describe() iamRole {
 	id, _, _ := strings.Cut(Session{RoleARN: r.ARN}.userID(), ":")
-	return iamRole{Path: "/", RoleName: path.Base(r.ARN), ID: id, ARN: r.ARN, CreateDate: r.usableAt.UTC().Truncate(time.Second), Trust: url.PathEscape(r.TrustDocument)}
+	return iamRole{Path: "/", RoleName: path.Base(r.ARN), ID: id, ARN: r.ARN, CreateDate: r.usableAt.UTC().Truncate(time.Second), Trust: url.PathEscape(r.TrustDocument), Tags: r.tags}
 }
 
 func (e *Emulator) listRolesLocked(url.Values) (result iamResult, _ *Error) {
@@ -105,10 +119,20 @@ func (e *Emulator) changeRoleLocked(action string, form url.Values) (iamResult, 
 		delete(e.roles, arn)
 		return iamResult{}, nil
 	}
-	role := Role{ARN: arn, Allow: old.Allow, TrustDocument: form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument")}
-	if !role.trust(role.TrustDocument, e.providerName()) {
+	statements, ok := allowStatements(form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument"))
+	if !ok {
 		return iamResult{}, &Error{http.StatusBadRequest, "MalformedPolicyDocument", "Syntax errors in policy."}
 	}
+	if action == PutRolePolicy {
+		for _, s := range statements {
+			old.Allow = slices.Concat(old.Allow, s.Action)
+		}
+		e.roles[arn] = old
+		return iamResult{}, nil
+	}
+	role := Role{ARN: arn, Allow: old.Allow, TrustDocument: form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument")}
+	role.tags = slices.Concat(old.tags, tagsIn(form))
+	role.trust(statements, e.providerName())
 	return iamResult{Role: new(e.roles[e.putRoleLocked(role)].describe())}, nil
 }
 
@@ -122,21 +146,26 @@ func (o *oneOrMore) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*[]string)(o))
 }
 
-// trust reads the Allow statements of a trust policy. Of the conditions it knows only a web identity's sub and aud.
-func (r *Role) trust(document, provider string) (ok bool) {
-	var policy struct {
-		Statement []struct {
-			Effect    string
-			Action    oneOrMore
-			Principal struct{ Service, Federated, AWS oneOrMore }
-			Condition map[string]map[string]oneOrMore
-		}
-	}
+// statement is what the emulator reads of one in a policy. It does not look at resources.
+type statement struct {
+	Effect    string
+	Action    oneOrMore
+	Principal struct{ Service, Federated, AWS oneOrMore }
+	Condition map[string]map[string]oneOrMore
+}
+
+func allowStatements(document string) (statements []statement, ok bool) {
+	var policy struct{ Statement []statement }
 	if json.Unmarshal([]byte(document), &policy) != nil || len(policy.Statement) == 0 {
-		return false
+		return nil, false
 	}
-	for _, s := range policy.Statement {
-		allows := func(action string) bool { return s.Effect == "Allow" && matchesAny(s.Action, action) }
+	return slices.DeleteFunc(policy.Statement, func(s statement) bool { return s.Effect != "Allow" }), true
+}
+
+// trust applies a trust policy. Of the conditions it knows only a web identity's sub and aud.
+func (r *Role) trust(statements []statement, provider string) {
+	for _, s := range statements {
+		allows := func(action string) bool { return matchesAny(s.Action, action) }
 		condition := func(claim string) []string {
 			return slices.Concat(s.Condition["StringEquals"][provider+":"+claim], s.Condition["StringLike"][provider+":"+claim])
 		}
@@ -157,7 +186,6 @@ func (r *Role) trust(document, provider string) (ok bool) {
 			r.TrustAudience = audiences[0]
 		}
 	}
-	return true
 }
 
 func (e *Emulator) providerName() string { return strings.TrimPrefix(e.config.Issuer, "https://") }
@@ -171,6 +199,7 @@ func (e *Emulator) useProviderLocked(action string, form url.Values) (iamResult,
 	case action == CreateProvider && len(audiences) > 0:
 		return iamResult{}, &entityExists
 	case action == CreateProvider && form.Get("Url") == e.config.Issuer:
+		e.providerTags = tagsIn(form)
 		for key := range form {
 			if strings.HasPrefix(key, "ClientIDList.member.") {
 				audiences = append(audiences, form.Get(key))
@@ -187,7 +216,7 @@ func (e *Emulator) useProviderLocked(action string, form url.Values) (iamResult,
 		}
 	}
 	e.settings.ProviderAudiences = audiences
-	return iamResult{ProviderARN: arn, Audiences: audiences}, nil
+	return iamResult{ProviderARN: arn, Audiences: audiences, Tags: e.providerTags}, nil
 }
 
 // TrustDocument returns a role's trust policy, as it was last set.

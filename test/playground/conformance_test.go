@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"podcreds.io/podcreds/test/tools"
@@ -66,9 +67,36 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func TestConformanceLeavesNothingWhenStopped(t *testing.T) {
+// tags prints each thing that a conformance run has created, with the value of its tag.
+const tags = `set -e
+	run=$(kubectl get namespaces --selector podcreds.io/conformance --output jsonpath='{.items[0].metadata.name}')
+	kubectl get pods,serviceaccounts --namespace "$run" --field-selector metadata.name!=default \
+		--no-headers --output 'custom-columns=:.kind,:.metadata.labels.podcreds\.io/conformance'
+	tag="Tags[?Key=='podcreds.io/conformance'].Value"
+	for role in first second; do
+		echo Role "$(aws iam get-role --role-name "$run-$role" --query "Role.$tag" --output text)"
+	done
+	echo Provider "$(aws iam get-open-id-connect-provider ` + provider + ` --query "$tag" --output text)"
+	for id in $(aws eks list-pod-identity-associations --cluster-name test --namespace "$run" --query 'associations[].associationId' --output text); do
+		echo Association "$(aws eks describe-pod-identity-association --cluster-name test --association-id "$id" \
+			--query 'association.tags."podcreds.io/conformance"' --output text)"
+	done`
+
+func (p playground) expectTags(t *testing.T) {
+	t.Helper()
+	things := p.run(t, tags)
+	for _, kind := range []string{"Pod", "ServiceAccount", "Role", "Provider", "Association"} {
+		expect(t, things, kind+" ... podcreds-conformance-")
+	}
+	for thing := range strings.Lines(things) {
+		expect(t, thing, " podcreds-conformance-")
+	}
+}
+
+func TestConformanceTagsAllAndLeavesNothingWhenStopped(t *testing.T) {
 	t.Parallel()
 	p := start(t, false)
+	p.run(t, "aws iam delete-open-id-connect-provider "+provider)
 	before := p.run(t, inventory)
 	out, err := p.shell(t, conformance(t, "<<<no")).CombinedOutput()
 	if expect(t, string(out), "the IAM roles podcreds-conformance-", "nothing was created"); err == nil {
@@ -84,9 +112,16 @@ func TestConformanceLeavesNothingWhenStopped(t *testing.T) {
 	for lines.Scan() && lines.Text() != "... Role change" {
 		t.Log(lines.Text())
 	}
-	if err := cmd.Process.Signal(os.Interrupt); err != nil {
-		t.Fatal(err)
+	signal := func(s os.Signal) {
+		if err := cmd.Process.Signal(s); err != nil {
+			t.Fatal(err)
+		}
 	}
+	// It stands still, so that it removes nothing while the tags are read.
+	signal(syscall.SIGSTOP)
+	p.expectTags(t)
+	signal(os.Interrupt)
+	signal(syscall.SIGCONT)
 	rest, _ := io.ReadAll(progress) // a short text fails below
 	if expect(t, string(rest), "interrupted"); cmd.Wait() == nil {
 		t.Error("an interrupted run counts as success")
