@@ -49,7 +49,7 @@ type Limits struct {
 	Kinds   [kinds]Limit
 }
 
-// Defaults returns the limits that docs/agent.md lists. AWS's quota is shared by a whole
+// Defaults returns the limits of every agent. AWS's quota is shared by a whole
 // AWS account. What one owner can keep up stays under the ceiling's rate, so the
 // ceiling's burst is there when a full node starts.
 func Defaults(renewalsPerSecond int) Limits {

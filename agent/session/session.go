@@ -1,6 +1,6 @@
 // Package session is one pod's credentials as a state machine. Events and the time
 // go in (events.go). The answer to a request (answer.go) and the next wanted call
-// (plan.go) come out. docs/architecture.md has the same states and events as a table.
+// (plan.go) come out. CONTRIBUTING.md has the same states and events as a table.
 //
 // It takes no lock, reads no clock, draws no random number and does no I/O.
 package session

@@ -12,7 +12,7 @@ import (
 	"podcreds.io/podcreds/internal/report"
 )
 
-// TestTheTableOfStates walks the table in docs/architecture.md. Package broker tests sessions over time.
+// TestTheTableOfStates walks the table in CONTRIBUTING.md. Package broker tests sessions over time.
 func TestTheTableOfStates(t *testing.T) {
 	now := session.Now{Time: time.Unix(1000, 0), Wall: time.Unix(1_800_000_000, 0)}
 	s := session.New(&session.Policy{OnEKS: true, Hold: 10 * time.Second, Window: 30 * time.Second, Retention: 3 * time.Hour}, association.Account{}, nil, now)

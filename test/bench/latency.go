@@ -55,6 +55,7 @@ func agentBackfill(ctx context.Context, b *bench) error {
 	return b.withAgent(ctx, b.ours, upstream{away: upstreamAway}, func(a *stack.Agent) error { return errors.Join(b.backfill(ctx, a), b.declared(ctx, a)) })
 }
 
+// coldStart has the API server reset connections. One that is silent adds up to 1 s to the first request.
 func (b *bench) coldStart(ctx context.Context, s side, t tenant) error {
 	var began time.Time
 	a, err := b.StartAgent(ctx, stack.Options{Binary: s.agent, NoWait: true, Before: func(p *stack.Program) {

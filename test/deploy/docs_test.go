@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -26,6 +27,11 @@ func flatten(path string, value json.RawMessage, leaves map[string]string) {
 	}
 }
 
+// nameList matches a table's cell that holds only names, such as `a`, `b.c`.
+const nameList = "(?:`[\\w.*]+`(?:, )?)+"
+
+func namesIn(cell string) []string { return strings.Split(strings.ReplaceAll(cell, "`", ""), ", ") }
+
 func TestValuesPageMatchesTheChart(t *testing.T) {
 	t.Parallel()
 	values, err := yaml.YAMLToJSON(Read(t, "deploy/chart/values.yaml"))
@@ -34,15 +40,13 @@ func TestValuesPageMatchesTheChart(t *testing.T) {
 	}
 	chart, page := map[string]string{}, map[string]string{}
 	flatten("", values, chart)
-	for _, row := range regexp.MustCompile("(?m)^\\| `([\\w.*]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(Read(t, "docs/values.md")), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| (" + nameList + ") \\| `([^`]+)` \\|").FindAllStringSubmatch(string(Read(t, "docs/values.md")), -1) {
 		value, err := yaml.YAMLToJSON([]byte(row[2]))
 		if err != nil {
 			t.Fatalf("%s: %v", row[1], err)
 		}
-		if row[1][0] == '*' {
-			page["agent"+row[1][1:]], page["webhook"+row[1][1:]] = string(value), string(value)
-		} else {
-			page[row[1]] = string(value)
+		for _, key := range namesIn(row[1]) {
+			page[strings.Replace(key, "*", "agent", 1)], page[strings.Replace(key, "*", "webhook", 1)] = string(value), string(value)
 		}
 	}
 	if diff := cmp.Diff(chart, page); diff != "" {
@@ -56,13 +60,15 @@ func TestTerraformPageListsEveryVariable(t *testing.T) {
 		found := map[string]bool{}
 		for _, file := range files {
 			for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(Read(t, file), -1) {
-				found[string(match[1])] = true
+				for _, name := range namesIn(string(match[1])) {
+					found[name] = true
+				}
 			}
 		}
 		return slices.Sorted(maps.Keys(found))
 	}
 	module := names(`(?m)^(?:variable|output) "(\w+)"`, "deploy/terraform/variables.tf", "deploy/terraform/outputs.tf")
-	if diff := cmp.Diff(module, names("(?m)^\\| `(\\w+)` \\|", "docs/terraform.md")); diff != "" || len(module) == 0 {
+	if diff := cmp.Diff(module, names("(?m)^\\| ("+nameList+") \\|", "docs/terraform.md")); diff != "" || len(module) == 0 {
 		t.Errorf("docs/terraform.md differs (-module +page):\n%s", diff)
 	}
 }

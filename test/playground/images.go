@@ -48,10 +48,10 @@ metadata: {name: playground}
 webhooks:
   - name: images.playground.podcreds.io
     clientConfig: {url: %q, caBundle: %s}
-    namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [%s]}]}
+    objectSelector: {matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [podcreds]}]}
     rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
     admissionReviewVersions: [v1]
-    sideEffects: None`, server.URL, base64.StdEncoding.EncodeToString(c.CA), eks.Namespace))
+    sideEffects: None`, server.URL, base64.StdEncoding.EncodeToString(c.CA)))
 }
 
 func lend(pod *corev1.PodSpec, clients string, env []corev1.EnvVar) {

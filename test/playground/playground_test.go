@@ -97,11 +97,11 @@ func expect(t *testing.T, output string, texts ...string) {
 	}
 }
 
-// follow runs a page's sh blocks in one shell. A text block is what the one before it prints.
+// follow runs a text's sh blocks in one shell. A text block is what the one before it prints.
 func (p playground) follow(t *testing.T, page string) {
 	const divider = "=== block ==="
 	script, outputs, blocks := "set -euo pipefail\n", map[int]string{}, 0
-	for _, block := range regexp.MustCompile("(?ms)^```(sh|text)\n(.*?)^```").FindAllStringSubmatch(string(deploy.Read(t, page)), -1) {
+	for _, block := range regexp.MustCompile("(?ms)^```(sh|text)\n(.*?)^```").FindAllStringSubmatch(page, -1) {
 		if block[1] == "text" {
 			outputs[blocks-1] = strings.TrimSpace(block[2])
 		} else {
@@ -115,6 +115,16 @@ func (p playground) follow(t *testing.T, page string) {
 	for i, want := range outputs {
 		expect(t, printed[i], want)
 	}
+}
+
+// tryTheWebhooksRole gives the role in docs/install.md to another service account, whose pods make the webhook's calls.
+func (p playground) tryTheWebhooksRole(t *testing.T) {
+	_, section, _ := strings.Cut(string(deploy.Read(t, "docs/install.md")), "## Give the webhook its role")
+	section, _, _ = strings.Cut(section, "\n## ")
+	p.follow(t, strings.NewReplacer("CLUSTER=prod", "CLUSTER=test", "podcreds-webhook", "default").Replace(section))
+	expect(t, p.run(t, `eks() { playground run kube-system/default aws eks "$@" --cluster-name test --output text; }
+		id=$(eks list-pod-identity-associations --namespace kube-system --service-account default --query 'associations[0].associationId')
+		eks describe-pod-identity-association --association-id "$id"`), "role/podcreds-test")
 }
 
 func TestTheFirstHour(t *testing.T) {
@@ -135,8 +145,9 @@ func TestTheFirstHour(t *testing.T) {
 			})
 			p.run(t, "playground lag 0")
 			for _, page := range []string{"docs/first-workload.md", "docs/from-irsa.md"} {
-				t.Run(filepath.Base(page), func(t *testing.T) { p.follow(t, page) })
+				t.Run(filepath.Base(page), func(t *testing.T) { p.follow(t, string(deploy.Read(t, page))) })
 			}
+			t.Run("the webhook's role", p.tryTheWebhooksRole)
 		})
 	}
 }
