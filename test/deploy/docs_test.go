@@ -40,7 +40,7 @@ func TestValuesPageMatchesTheChart(t *testing.T) {
 	}
 	chart, page := map[string]string{}, map[string]string{}
 	flatten("", values, chart)
-	for _, row := range regexp.MustCompile("(?m)^\\| (" + nameList + ") \\| `([^`]+)` \\|").FindAllStringSubmatch(string(Read(t, "docs/values.md")), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| ("+nameList+") \\| `([^`]+)` \\|").FindAllStringSubmatch(string(Read(t, "docs/values.md")), -1) {
 		value, err := yaml.YAMLToJSON([]byte(row[2]))
 		if err != nil {
 			t.Fatalf("%s: %v", row[1], err)
