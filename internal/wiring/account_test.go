@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
@@ -49,6 +50,7 @@ func FuzzRoleMap(f *testing.F) {
 func FuzzAnnotations(f *testing.F) {
 	f.Add(role, "sts.amazonaws.com", "3600", "true", "60s", "side, init", false)
 	f.Add(`$(A)$$"\`, "\x00", "-1", "maybe", "1e9h", `"app`, true)
+	f.Add(`$(A)$$"`, "", "", "", "", "", false)
 	f.Fuzz(func(t *testing.T, role, audience, expiration, toggle, wait, skip string, eks bool) {
 		annotations := map[string]string{
 			"eks.amazonaws.com/role-arn": role, "eks.amazonaws.com/audience": audience,
@@ -63,8 +65,13 @@ func FuzzAnnotations(f *testing.F) {
 		s.AgentImage, s.Region = "podcreds", "us-west-2"
 		written := typed(plainPod())
 		written.Annotations = annotations
-		pod, _ := admit(t, s, wiring.Facts{EKS: eks, Account: s.ParseAccount(nil, annotations)}, must(json.Marshal(written)))
-		checkText(t, pod, strings.TrimSpace(role))
+		account := s.ParseAccount(nil, annotations)
+		// Only quotes and spaces at the ends may go.
+		if before, after, found := strings.Cut(role, account.Role); !found || account.Role != "" && strings.ContainsFunc(before+after, unicode.IsLetter) {
+			t.Fatalf("role %q is read as %q", role, account.Role)
+		}
+		pod, _ := admit(t, s, wiring.Facts{EKS: eks, Account: account}, must(json.Marshal(written)))
+		checkText(t, pod, account.Role)
 	})
 }
 
