@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"podcreds.io/podcreds/agent/client"
+	"podcreds.io/podcreds/internal/pause"
 	"podcreds.io/podcreds/internal/podidentity"
 	"podcreds.io/podcreds/internal/report"
 )
@@ -96,10 +97,8 @@ func (r *Relay) Run(ctx context.Context) {
 func (r *Relay) record(result Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if changed := result.Status != r.latest.Status || r.reuseUntil.IsZero(); changed && result.Status == http.StatusOK {
-		r.log.Info("has credentials", "expires", result.Expires)
-	} else if refusal := result.Refusal(); changed {
-		r.log.Warn("gets no new credentials", "cause", refusal.Code, "error", refusal.Message)
+	if result.Status != r.latest.Status || r.reuseUntil.IsZero() {
+		r.logChange(result)
 	}
 	if r.latest = result; result.settled() {
 		r.good = result
@@ -111,6 +110,15 @@ func (r *Relay) record(result Result) {
 	}
 	close(r.fetched)
 	r.fetched = make(chan struct{})
+}
+
+func (r *Relay) logChange(result Result) {
+	if result.Status == http.StatusOK {
+		r.log.Info("has credentials", "expires", result.Expires)
+		return
+	}
+	refusal := result.Refusal()
+	r.log.Warn("gets no new credentials", "cause", refusal.Code, "error", refusal.Message)
 }
 
 // state is what a request can be told now.
@@ -135,10 +143,7 @@ func (r *Relay) look() state {
 	}
 	if s.reuseFor <= 0 {
 		s.next = r.fetched
-		select {
-		case r.wanted <- struct{}{}:
-		default:
-		}
+		pause.Wake(r.wanted)
 	}
 	return s
 }
