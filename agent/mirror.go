@@ -45,8 +45,8 @@ type associations struct {
 // Get leaves the Declared association unknown where it hangs on the network of a pod that has not been seen.
 func (a *associations) Get(pod token.Pod) association.Set {
 	hostNetwork, known := a.pods.HostNetwork(pod)
-	set := a.GetFor(pod.Account, hostNetwork)
-	if !known && set.Declared != a.GetFor(pod.Account, true).Declared {
+	set := a.Watcher.Get(pod.Account, hostNetwork)
+	if !known && set.Declared != a.Watcher.Get(pod.Account, true).Declared {
 		set.Declared, set.DeclaredKnown = association.Association{}, false
 	}
 	return set

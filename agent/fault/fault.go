@@ -31,7 +31,7 @@ func (e *Error) Error() string {
 
 // Temporary reports a failure that says nothing about the pod's right to a role.
 func (e *Error) Temporary() bool {
-	return e.Cause == report.AssociationUnknown || e.Cause == report.NodeCredentials || e.Cause == report.WrongCluster || e.Cause == report.WrongRegion ||
+	return e.Cause == report.AssociationUnknown || e.Cause == report.NodeCredentials || e.Cause.WrongSetting() ||
 		e.Cause == report.Throttled || e.Cause == report.UpstreamUnavailable || e.Cause == report.TooManyRequests
 }
 

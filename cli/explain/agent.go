@@ -43,7 +43,7 @@ func (e *evidence) agentLink() (check.Check, bool) {
 	switch {
 	case cause == report.Standby:
 		return e.standby(name, reason), false
-	case cause == report.WrongCluster || cause == report.WrongRegion:
+	case cause.WrongSetting():
 		return check.WrongSettings(cause, name+" has wrong settings", reason), false
 	case reason != "":
 		return check.New(check.Problem, AgentNotReady, name+" does not serve", reason).With(

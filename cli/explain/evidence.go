@@ -92,8 +92,9 @@ func (e *evidence) inspect() {
 			}
 		}
 	}
-	e.containers = inventory.Containers(&e.settings, e.view)
-	if e.Container != "" {
+	if e.Container == "" {
+		e.containers = inventory.Containers(&e.settings, e.view)
+	} else {
 		e.containers = slices.DeleteFunc(e.settings.Inspect(e.view), func(c wiring.Status) bool { return c.Container != e.Container })
 	}
 }
@@ -152,6 +153,8 @@ func (e *evidence) lastCause() report.Cause {
 	}
 	return e.last.Cause
 }
+
+func (e *evidence) lastFailed() bool { return e.lastCause() != "" && e.lastCause() != report.Served }
 
 // presentCause leaves out what may no longer hold.
 func (e *evidence) presentCause() report.Cause {

@@ -24,7 +24,7 @@ func (e *evidence) exchange() (check.Check, bool) {
 	switch gate := e.gateFailure(); {
 	case e.credentials != nil && cause != report.TokenExpired:
 		return e.served(), false
-	case cause != "" && cause != report.Served:
+	case e.lastFailed():
 		return e.refused(), false
 	case cause == report.Served && e.outdated != "":
 		return check.New(check.Unknown, NoLiveView, "was served "+e.when(), "That may no longer hold: "+e.outdated+".", e.source()), false
@@ -52,11 +52,11 @@ func (e *evidence) exchange() (check.Check, bool) {
 // ended stands in for the links of a pod that has finished. What follows it is about the next pod.
 func (e *evidence) ended() (check.Check, bool) {
 	const next = "The pod has finished. The checks below are about a new one."
-	switch cause := e.lastCause(); {
-	case cause != "" && cause != report.Served:
+	switch {
+	case e.lastFailed():
 		result := e.refused()
 		result.Details = append(result.Details, next)
-		if cause == report.NoAssociation && (e.set.Any() || e.associationsKnown()) {
+		if e.last.Cause == report.NoAssociation && (e.set.Any() || e.associationsKnown()) {
 			// The next links tell whether that is still so.
 			result.Level, result.Fixes = check.Past, nil
 		}
@@ -133,7 +133,7 @@ func (e *evidence) served() check.Check {
 		result.Summary = "gets " + c.Role + " at its next request"
 	}
 	switch cause := e.lastCause(); {
-	case cause != "" && cause != report.Served:
+	case e.lastFailed():
 		result.Level, result.Cause = check.Warning, check.Cause(cause)
 		result.Details = append(result.Details, "Renewal failed "+e.when(), e.sentence())
 		return result.With(e.remedies()...)
@@ -180,7 +180,7 @@ func (e *evidence) changing() (check.Check, bool) {
 	default:
 		result.Details = append(result.Details, "The agent has not seen the change yet. If that lasts, it cannot read associations.")
 	}
-	if cause := e.lastCause(); cause != "" && cause != report.Served {
+	if e.lastFailed() {
 		result.Details = append(result.Details, "AWS was last asked "+e.when(), e.sentence())
 	}
 	return result.With(check.Fix{Text: "Wait for it:", Command: e.Command.Podcreds("-n", e.name.Namespace, "explain", e.pod.Name, "--wait", "2m")},

@@ -7,14 +7,13 @@ import (
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/cluster"
-	"podcreds.io/podcreds/internal/report"
 )
 
 // settings looks at every agent, since a rollout that has stalled leaves the old ones serving.
 func (s *state) settings() check.Check {
 	for _, agent := range s.nodes.Agents {
 		reason, cause := cluster.NotReady(agent, s.probeEvents[agent.Name])
-		if !cluster.Ready(agent) && (cause == report.WrongCluster || cause == report.WrongRegion) {
+		if !cluster.Ready(agent) && cause.WrongSetting() {
 			return check.WrongSettings(cause, "agent "+agent.Name+" has wrong settings", reason)
 		}
 	}

@@ -50,7 +50,7 @@ func (s *state) sortPods(r *Report) {
 			s.wiredOn[p.Node]++
 		}
 		node := s.nodes.ByName[p.Node]
-		agentless := p.Fargate || p.Windows || node != nil && (node.ComputeType == cluster.Fargate || node.ComputeType == cluster.Windows)
+		agentless := p.Agentless() || node != nil && (node.ComputeType == cluster.Fargate || node.ComputeType == cluster.Windows)
 		if wired && !agentless && node != nil && !node.Served() && s.nodes.Err == nil {
 			stranded.add(p, "node "+p.Node)
 		}

@@ -132,11 +132,8 @@ func (w *Watcher) Run(ctx context.Context) {
 	group.Wait()
 }
 
-// Get answers from memory, for a pod that is not on the host network.
-func (w *Watcher) Get(account Account) Set { return w.GetFor(account, false) }
-
-// GetFor answers from memory for either kind of pod.
-func (w *Watcher) GetFor(account Account, hostNetwork bool) Set {
+// Get answers from memory, for a pod of the account that is or is not on the host network.
+func (w *Watcher) Get(account Account, hostNetwork bool) Set {
 	mirrored, mirroredPresence := w.mirrored.Get(MirroredKey(account))
 	declared, declaredPresence := w.declared.Get(kube.Key(account))
 	set := Set{

@@ -49,7 +49,7 @@ func TestWatcher(t *testing.T) {
 				Client: client, Log: slog.New(slog.DiscardHandler), ListUpTo: listUpTo,
 				OnChange: func(a association.Account) { changed.Store(a, true) },
 			})
-			if set := w.Get(account("api")); set.MirroredKnown || set.DeclaredKnown {
+			if set := w.Get(account("api"), false); set.MirroredKnown || set.DeclaredKnown {
 				t.Error("an unsynced watcher claims to know")
 			}
 			var group sync.WaitGroup
@@ -58,7 +58,7 @@ func TestWatcher(t *testing.T) {
 			<-w.Mirrored().Synced()
 			<-w.Declared().Synced()
 			must(w.Fill(t.Context(), account("untracked")))
-			if known := w.Get(account("api")).MirroredKnown; known != (listUpTo != 2) {
+			if known := w.Get(account("api"), false).MirroredKnown; known != (listUpTo != 2) {
 				t.Errorf("an account that is not tracked is known: %t", known)
 			}
 			get := func(a association.Account) association.Set {
@@ -66,7 +66,7 @@ func TestWatcher(t *testing.T) {
 				if err := w.Fill(t.Context(), a); err != nil {
 					t.Fatal(err)
 				}
-				return w.Get(a)
+				return w.Get(a, false)
 			}
 
 			got := get(account("api"))

@@ -38,6 +38,9 @@ const (
 	Standby  Cause = "AgentStandby"
 )
 
+// WrongSetting reports a cause that only a change to the chart's cluster name or region cures.
+func (c Cause) WrongSetting() bool { return c == WrongCluster || c == WrongRegion }
+
 // Step is where a request failed.
 type Step string
 

@@ -27,7 +27,7 @@ type Known struct {
 
 // Get answers from memory, for a pod of the account that is or is not on the host network.
 func (s *Store) Get(name association.Account, hostNetwork bool) Known {
-	set := s.associations.GetFor(name, hostNetwork)
+	set := s.associations.Get(name, hostNetwork)
 	k := Known{Facts: wiring.NewFacts(&set), Pattern: set.Declared.Source}
 	listed := s.config.Identities.Has(name)
 	k.Mirrored, k.EKS = k.EKS && !listed, k.EKS || listed
