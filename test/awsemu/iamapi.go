@@ -119,7 +119,8 @@ func (e *Emulator) changeRoleLocked(action string, form url.Values) (iamResult, 
 		delete(e.roles, arn)
 		return iamResult{}, nil
 	}
-	statements, ok := allowStatements(form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument"))
+	document := form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument")
+	statements, ok := allowStatements(document)
 	if !ok {
 		return iamResult{}, &Error{http.StatusBadRequest, "MalformedPolicyDocument", "Syntax errors in policy."}
 	}
@@ -130,8 +131,7 @@ func (e *Emulator) changeRoleLocked(action string, form url.Values) (iamResult, 
 		e.roles[arn] = old
 		return iamResult{}, nil
 	}
-	role := Role{ARN: arn, Allow: old.Allow, TrustDocument: form.Get("AssumeRolePolicyDocument") + form.Get("PolicyDocument")}
-	role.tags = slices.Concat(old.tags, tagsIn(form))
+	role := Role{ARN: arn, Allow: old.Allow, TrustDocument: document, tags: slices.Concat(old.tags, tagsIn(form))}
 	role.trust(statements, e.providerName())
 	return iamResult{Role: new(e.roles[e.putRoleLocked(role)].describe())}, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -64,7 +63,7 @@ func (b *bench) patternCosts(ctx context.Context, where string) error {
 		for round := 0; err == nil && round < b.rounds; round++ {
 			err = errors.Join(
 				b.addCPU(b.ours, "Webhook CPU, review of a covered pod"+name, w.Process, 500, requestGap, func(int) error { return post(ctx, w, covered) }),
-				b.addCPU(b.ours, "Webhook CPU, review with look-ups that find nothing"+name, w.Process, 10, 0, func(int) error { return postUnwired(w, uncovered) }),
+				b.addCPU(b.ours, "Webhook CPU, review with look-ups that find nothing"+name, w.Process, 10, 0, func(int) error { return postUnwired(ctx, w, uncovered) }),
 				b.addAgentMemory(ctx, "Agent anonymous memory, 110 pods"+name, tenants))
 		}
 		if err := errors.Join(err, w.Stop()); err != nil {
@@ -84,13 +83,8 @@ func awaitStatus(ctx context.Context, b *bench, w *stack.Webhook) error {
 	}), awaitRest(ctx, w.Process))
 }
 
-func postUnwired(w *stack.Webhook, body []byte) error {
-	response, err := w.HTTP.Post(w.URL, "application/json", bytes.NewReader(body)) //nolint:noctx // The webhook has a deadline.
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
+func postUnwired(ctx context.Context, w *stack.Webhook, body []byte) error {
+	answer, err := ask(ctx, w, body)
 	if err == nil && !bytes.HasSuffix(answer, []byte(`e1f0"}}`)) {
 		err = fmt.Errorf("more than the uid in %.300s", answer)
 	}

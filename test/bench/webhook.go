@@ -94,18 +94,23 @@ func review(pod *corev1.Pod) ([]byte, error) {
 }
 
 // post fails unless the answer has a patch, so that no webhook is fast by doing nothing.
-func post(ctx context.Context, w *stack.Webhook, body []byte) error {
+// ask returns the webhook's answer to a review.
+func ask(ctx context.Context, w *stack.Webhook, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL+"?timeout=10s", bytes.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	response, err := w.HTTP.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
+	return io.ReadAll(response.Body)
+}
+
+func post(ctx context.Context, w *stack.Webhook, body []byte) error {
+	answer, err := ask(ctx, w, body)
 	if err == nil && !bytes.Contains(answer, []byte(`"patch":"`)) {
 		err = fmt.Errorf("no patch in %.300s", answer)
 	}

@@ -3,20 +3,14 @@ package cli_test
 import (
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"path"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/streaming/pkg/httpstream"
-	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	"podcreds.io/podcreds/cli/check"
 	"podcreds.io/podcreds/cli/explain"
@@ -40,34 +34,12 @@ func liveView(t *testing.T, agent *stack.Agent) []string {
 		if path.Base(r.URL.Path) != "portforward" {
 			return false
 		}
-		// This refuses the WebSocket that the CLI tries first.
-		if _, err := httpstream.Handshake(r, w, []string{portforward.PortForwardProtocolV1Name}); err != nil {
-			return true
-		}
-		connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, replied <-chan struct{}) error {
-			if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData {
-				go forward(stream, replied, strings.TrimPrefix(agent.ProbeURL, "http://"))
-			}
-			return nil
-		})
-		if connection != nil {
-			<-connection.CloseChan()
-		}
+		agent.ServePortForward(w, r)
 		return true
 	})
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	shared.For(t).Succeed(shared.WriteKubeconfig(kubeconfig, link.URL, shared.REST.BearerToken))
 	return []string{"--kubeconfig", kubeconfig}
-}
-
-func forward(stream httpstream.Stream, replied <-chan struct{}, address string) {
-	<-replied
-	defer stream.Close()
-	if conn, err := net.Dial("tcp", address); err == nil {
-		defer conn.Close()
-		go func() { _, _ = io.Copy(conn, stream) }()
-		_, _ = io.Copy(stream, conn)
-	}
 }
 
 func runningOn(t *testing.T, agent *stack.Agent, namespace, name, account string) *corev1.Pod {

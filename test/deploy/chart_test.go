@@ -48,8 +48,9 @@ func TestRendersTheSameEachTimeWithNoHook(t *testing.T) {
 // The controller keeps one timer for a DaemonSet, so it can lose the one for a second surge pod.
 func TestAgentRolloutsNeedNoTimer(t *testing.T) {
 	t.Parallel()
+	rendered := render(t, everything...)
 	for _, name := range []string{"DaemonSet/podcreds-agent", "DaemonSet/podcreds-agent-hybrid"} {
-		if seconds := object[appsv1.DaemonSet](t, render(t, everything...), name).Spec.MinReadySeconds; seconds != 0 {
+		if seconds := object[appsv1.DaemonSet](t, rendered, name).Spec.MinReadySeconds; seconds != 0 {
 			t.Errorf("%s has minReadySeconds %d", name, seconds)
 		}
 	}

@@ -38,7 +38,7 @@ spec: {clusterName: test, namespace: default, serviceAccount: earlier, roleARN: 
 func TestArgoCDExample(t *testing.T) {
 	t.Parallel()
 	c := shared(t)
-	c.check(c.Apply(t.Context(), []byte(ack)))
+	c.apply(ack)
 	c.awaitMirror("earlier")
 
 	// Only the cluster's name and the program change: no registry is in reach.

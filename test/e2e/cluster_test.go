@@ -128,6 +128,11 @@ func (c *cluster) kubectl(args ...string) string {
 	return out
 }
 
+func (c *cluster) apply(manifest string) {
+	c.t.Helper()
+	c.check(c.Apply(c.t.Context(), []byte(manifest)))
+}
+
 // helm installs or upgrades the chart, and returns the notes. Each argument is a value, as key=value, or a flag.
 func (c *cluster) helm(arguments ...string) string {
 	c.t.Helper()

@@ -70,7 +70,7 @@ func (c *cluster) startExplainCases() map[string]*corev1.Pod {
 		c.AWS.Associate(explained, name, name)
 	}
 	c.awaitMirror(awsemu.RoleARN("missed"))
-	c.check(c.Apply(c.t.Context(), []byte(`
+	c.apply(`
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {namespace: explained, name: deny-egress}
@@ -79,7 +79,7 @@ spec: {podSelector: {matchLabels: {app: silent}}, policyTypes: [Egress]}
 apiVersion: v1
 kind: ConfigMap
 metadata: {namespace: explained, name: proxy-settings}
-data: {HTTP_PROXY: "http://127.0.0.1:3128"}`)))
+data: {HTTP_PROXY: "http://127.0.0.1:3128"}`)
 
 	pods := map[string]*corev1.Pod{}
 	for _, name := range append(associated, "unassociated", "misplaced") {

@@ -130,13 +130,13 @@ func TestOneNode(t *testing.T) {
 	t.Run("neighbours are noticed", func(t *testing.T) {
 		c := c.in(t)
 		for kind, name := range map[string]string{"Deployment": "aws-load-balancer-controller", "DaemonSet": "secrets-store-csi-driver-provider-aws"} {
-			c.check(c.Apply(t.Context(), fmt.Appendf(nil, `
+			c.apply(fmt.Sprintf(`
 apiVersion: apps/v1
 kind: %s
 metadata: {name: %s, namespace: kube-system}
 spec:
   selector: {matchLabels: {app: %[2]s}}
-  template: {metadata: {labels: {app: %[2]s}}, spec: {hostNetwork: true, nodeSelector: {none: none}, containers: [{name: main, image: none}]}}`, kind, name)))
+  template: {metadata: {labels: {app: %[2]s}}, spec: {hostNetwork: true, nodeSelector: {none: none}, containers: [{name: main, image: none}]}}`, kind, name))
 		}
 		notes := c.helm("--dry-run=server", "agent.port=2780", "region=us-iso-east-1")
 		for _, text := range []string{"listens on 9443", "always calls the agent on port 80", "CA roots of its own"} {
@@ -160,9 +160,9 @@ spec:
 		}
 		before := eksCalls()
 		role := c.AWS.PutRole(awsemu.Role{ARN: "declared", TrustAccounts: []string{"declared/default"}, TrustAudience: awsemu.IRSAAudience})
-		c.check(c.Apply(t.Context(), fmt.Appendf(nil,
+		c.apply(fmt.Sprintf(
 			`{"apiVersion": "podcreds.io/v1alpha1", "kind": "Association", "metadata": {"namespace": %q, "name": "default"}, "spec": {"roleArn": %q}}`,
-			c.namespace("declared"), role)))
+			c.namespace("declared"), role))
 		c.kubectl("wait", "-n", "declared", "association/default", "--for=jsonpath={.status.conditions}", "--timeout", patience.String())
 		c.expectRole(c.create(c.pod("declared", "whoami", "workload", "whoami")), "declared")
 		if calls := eksCalls() - before; calls > 0 {

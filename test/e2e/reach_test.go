@@ -21,11 +21,6 @@ import (
 
 const relay = "podcreds.io/relay"
 
-func (c *cluster) apply(manifest string) {
-	c.t.Helper()
-	c.check(c.Apply(c.t.Context(), []byte(manifest)))
-}
-
 func TestDebugContainers(t *testing.T) {
 	t.Parallel()
 	c := shared(t)

@@ -10,16 +10,12 @@ import (
 	"net/url"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/streaming/pkg/httpstream"
-	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/wait"
@@ -45,7 +41,7 @@ func startKubelet(ctx context.Context, s *stack.Stack, agent string) (stop func(
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", k.serveLogs)
-	mux.HandleFunc("/portForward/"+stack.Namespace+"/podcreds-agent", k.forwardToAgent)
+	mux.HandleFunc("/portForward/"+stack.Namespace+"/podcreds-agent", k.stack.Agent.ServePortForward)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "this needs the playground of root: use `playground run`", http.StatusNotImplemented)
 	})
@@ -163,24 +159,5 @@ func (k *kubelet) serveLogs(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(w, log); err != nil || http.NewResponseController(w).Flush() != nil {
 			return
 		}
-	}
-}
-
-// forwardToAgent serves the one port-forward that `podcreds explain` makes, to the agent's probe port.
-func (k *kubelet) forwardToAgent(w http.ResponseWriter, r *http.Request) {
-	if _, err := httpstream.Handshake(r, w, []string{portforward.PortForwardProtocolV1Name}); err != nil {
-		return
-	}
-	connection := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, accepted <-chan struct{}) error {
-		if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData {
-			go func() {
-				<-accepted
-				join(r.Context(), stream, "tcp", strings.TrimPrefix(k.stack.Agent.ProbeURL, "http://"))
-			}()
-		}
-		return nil
-	})
-	if connection != nil {
-		<-connection.CloseChan()
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -16,6 +15,7 @@ import (
 
 	"podcreds.io/podcreds/test/eks"
 	"podcreds.io/podcreds/test/nodes"
+	"podcreds.io/podcreds/test/stack"
 	"podcreds.io/podcreds/test/tools"
 	"podcreds.io/podcreds/test/wait"
 )
@@ -159,19 +159,6 @@ func forward(ctx context.Context, listener net.Listener, network, address string
 		if err != nil {
 			return
 		}
-		go join(ctx, client, network, address)
+		go stack.Join(ctx, client, network, address)
 	}
-}
-
-func join(ctx context.Context, client io.ReadWriteCloser, network, address string) {
-	defer client.Close()
-	server, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return
-	}
-	go func() {
-		defer server.Close()
-		_, _ = io.Copy(server, client)
-	}()
-	_, _ = io.Copy(client, server)
 }
