@@ -61,6 +61,7 @@ lint: vuln ## Run golangci-lint and govulncheck
 	scripts/tools.sh lint
 	.tools/lint/bin/golangci-lint run
 	cd test/clients/gosdks && $(CURDIR)/.tools/lint/bin/golangci-lint run
+	cd test/clients/old/oldgosdks && $(CURDIR)/.tools/lint/bin/golangci-lint run
 
 # A scan by package is stricter than one by symbol, and takes seconds.
 vuln: ## Check the programs against a pinned copy of the Go vulnerability database
